@@ -1,0 +1,1 @@
+"""The `samdino` command: one module for each subcommand."""

@@ -1,0 +1,40 @@
+"""The entry point, and the one place where our errors become a message and an exit status."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from backend.cli.annotate import annotate
+from backend.cli.predict import predict
+from backend.cli.serve import serve
+from backend.cli.status import status
+from backend.cli.up import up
+from backend.cli.worker import worker
+from backend.errors import SamdinoError
+from model_adapters.errors import ModelError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (up, serve, worker, predict, annotate, status):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("label-studio-samdino"))
+        raise typer.Exit
+
+
+@app.callback()
+def samdino(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """SAM 2 clicks and Grounding DINO pre-annotation for Label Studio."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="samdino")
+    except (SamdinoError, ModelError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,33 @@
+"""`samdino worker`"""
+
+import os
+import socket
+from typing import Annotated
+
+import typer
+
+from backend.cli.options import WORKER, with_settings
+from backend.jobs.environment import prepare_for_torch
+from backend.logs import start_logging
+from backend.pool.queues import Lane
+from backend.pool.supervisor import stop_with_supervisor
+from backend.settings import Settings
+from backend.wiring import queue_url
+
+
+@with_settings(*WORKER, "port")
+def worker(
+    settings: Settings,
+    lane: Annotated[Lane, typer.Option(envvar="SAMDINO_LANE", help="The kind of work it takes.")],
+    slot: Annotated[
+        str, typer.Option(envvar="SAMDINO_SLOT", help="A name unique in the pool. Default: host, lane and process id.")
+    ] = "",
+) -> None:
+    """Run one worker, on any machine that reaches REDIS_URL and Label Studio."""
+    prepare_for_torch()
+    from backend.jobs.worker import run_worker  # Needs the worker extra, which the line above checks for.
+
+    slot = slot or f"{socket.gethostname()}-{lane}-{os.getpid()}"
+    start_logging(settings.log_level, slot)
+    stop_with_supervisor()
+    run_worker(settings, queue_url(settings), lane, slot)

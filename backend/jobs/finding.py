@@ -1,0 +1,41 @@
+"""Finding a project's labels in a picture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PIL.Image import Image
+
+from backend.label_studio.targets import Query, Target
+from model_adapters.interfaces import Box, Detector
+from model_adapters.suppression import one_box_per_object
+from model_adapters.tiling import detect_tiled
+
+
+@dataclass(frozen=True)
+class Found:
+    box: Box
+    target: Target
+    score: float
+
+
+def find(
+    detector: Detector,
+    image: Image,
+    queries: Sequence[Query],
+    tile_px: int | None = None,
+    threshold_scale: float | None = None,
+) -> list[Found]:
+    """One box for each object that reaches its label's threshold, the best first."""
+    default = detector.default_threshold
+    thresholds = [default if query.threshold is None else query.threshold for query in queries]
+    if threshold_scale is not None:
+        thresholds = [min(threshold, default * threshold_scale) for threshold in thresholds]
+    phrases = [query.phrase for query in queries]
+    if tile_px:
+        candidates = detect_tiled(detector, image, phrases, min(thresholds), tile_px)
+    else:
+        candidates = detector.detect(image, phrases, min(thresholds))
+    numbers: dict[Target, int] = {}
+    labels = [numbers.setdefault(query.target, len(numbers)) for query in queries]
+    kept = one_box_per_object([one for one in candidates if one.score >= thresholds[one.phrase]], labels)
+    return [Found(one.box, queries[one.phrase].target, one.score) for one in kept]

@@ -1,0 +1,130 @@
+"""From a task, its label config and its context to calls on the pool."""
+
+from dataclasses import dataclass, field
+from hashlib import blake2b
+
+from backend import limits
+from backend.errors import InputError
+from backend.jobs.specs import Click, Preannotate, Search, Wanted, Warm
+from backend.label_studio.config import Config, Source
+from backend.label_studio.media import Media, locate
+from backend.label_studio.prompts import editor_size, is_drawn, read_prompts
+from backend.label_studio.protocol import Entry, Task
+from backend.label_studio.targets import Outputs
+from backend.label_studio.task_data import fill
+from backend.label_studio.typed_text import read_text
+from backend.pool.client import Call
+from backend.pool.queues import Lane, Urgency
+
+_WARM_PER_TASK = 2
+
+
+@dataclass
+class Planner:
+    """Plans for one task."""
+
+    config: Config
+    task: Task
+    project_id: int | None = None
+    complaints: list[str] = field(default_factory=list)
+    """About parts of a prompt that were left out."""
+
+    def __post_init__(self) -> None:
+        self.config = self.config.for_task(self.task.data)
+
+    def interactive(self, entries: list[Entry]) -> Call | None:
+        """The call that answers a context, or None if it asks for nothing."""
+        prompts = [entry for entry in entries if is_drawn(entry) or entry.type == "textarea"]
+        if not prompts:
+            return None
+        last = prompts[-1]
+        if (source := self.config.source(last.to_name)) is None:
+            raise InputError(
+                f"The prompt is for {last.to_name[:60]!r}, which is not an Image or Video in the config. Reload the editor."
+            )
+        return (
+            self._click(source, [entry for entry in prompts if is_drawn(entry)])
+            if is_drawn(last)
+            else self._text(source, last)
+        )
+
+    def preannotation(self, urgency: Urgency, threshold_scale: float | None = None) -> Call | None:
+        """The call that detects the config's labels on its images, or None if it has none to detect."""
+        searches = []
+        for source in self._sources("image"):
+            outputs = Outputs(self.config, source)
+            if queries := outputs.queries():
+                searches.append(Search(self.images(source), tuple(queries), outputs.tile_px))
+        return (
+            Call("preannotate", Preannotate(tuple(searches), threshold_scale), Lane.BATCH, urgency)
+            if searches
+            else None
+        )
+
+    def warm_ups(self, urgency: Urgency) -> list[Call]:
+        """The calls that embed the first images on which the annotator can click."""
+        clickable = [
+            media
+            for source in self._sources("image")
+            if Outputs(self.config, source).controls
+            and any(control.shape in ("keypoint", "rectangle") for control in self.config.controls_on(source))
+            for media, _ in self.images(source)
+        ]
+        return [Call("warm", Warm(media), Lane.INTERACTIVE, urgency, media.key) for media in clickable[:_WARM_PER_TASK]]
+
+    def images(self, source: Source) -> tuple[tuple[Media, int | None], ...]:
+        value = fill(source.value, self.task.data)
+        if not source.is_list:
+            return ((self._locate(value), None),)
+        if not isinstance(value, list) or len(value) > limits.IMAGES_PER_TASK:
+            raise InputError(
+                f"The task's {source.value} must be a list of at most {limits.IMAGES_PER_TASK} images to pre-annotate it."
+            )
+        return tuple((self._locate(item), index) for index, item in enumerate(value))
+
+    def _click(self, source: Source, entries: list[Entry]) -> Call | None:
+        if not (drawn := read_prompts(entries, self.config)):
+            return None
+        outputs, value, index = Outputs(self.config, source), fill(source.value, self.task.data), None
+        if source.is_list:
+            index = entries[-1].item_index or 0
+            if not (isinstance(value, list) and 0 <= index < len(value)):
+                raise InputError(f"The task's {source.value} has no image number {index + 1}. Reload the editor.")
+            value = value[index]
+        media = self._locate(value)
+        objects = tuple(Wanted(one.prompt, outputs.for_label(one.label_names, one.control)) for one in drawn)
+        # The first region's id is random and made in the browser, so it names one person's one object.
+        key = (
+            blake2b(f"{media.key} {drawn[0].region_id}".encode(), digest_size=16).hexdigest()
+            if drawn[0].region_id
+            else ""
+        )
+        return Call(
+            "click",
+            Click(media, objects, editor_size(entries[-1]), index),
+            Lane.INTERACTIVE,
+            Urgency.NOW,
+            media.key,
+            key,
+        )
+
+    def _text(self, source: Source, entry: Entry) -> Call | None:
+        outputs = Outputs(self.config, source)
+        queries, complaints = read_text(entry, outputs)
+        if complaints and not queries:
+            raise InputError(" ".join(complaints[:3]))
+        self.complaints += complaints[:3]
+        if not queries:
+            return None
+        return Call(
+            "preannotate",
+            Preannotate((Search(self.images(source), tuple(queries), outputs.tile_px),)),
+            Lane.BATCH,
+            Urgency.NOW,
+        )
+
+    def _sources(self, tag: str) -> list[Source]:
+        return [source for source in self.config.sources if source.tag == tag]
+
+    def _locate(self, value: object) -> Media:
+        return locate(value, self.task.id, self.project_id)

@@ -1,0 +1,75 @@
+"""What a batch worker does for a task: detect its labels, and segment the boxes where the output is a mask."""
+
+import io
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from statistics import fmean
+
+from backend import limits
+from backend.jobs.finding import Found, find
+from backend.jobs.specs import Preannotate, Search, model_version
+from backend.label_studio.download import Downloader
+from backend.label_studio.images import decode_image
+from backend.label_studio.media import Media, described
+from backend.label_studio.protocol import Prediction, Result
+from backend.label_studio.results import Canvas
+from backend.pool.assignment import Assignment
+from model_adapters.clicks import segment, zoom_window
+from model_adapters.interfaces import Detector, Embedding, Logits, Prompt, Segmenter
+from model_adapters.masks import PixelBox
+
+
+def as_prediction(results: list[Result], version: str) -> Prediction:
+    return Prediction(results, fmean([result["score"] for result in results] or [0]), version)
+
+
+@dataclass(frozen=True)
+class Preannotator:
+    detector: Detector
+    segmenter: Segmenter
+    downloader: Downloader
+
+    @property
+    def version(self) -> str:
+        return model_version(self.detector.name, self.segmenter.name)
+
+    def preannotate(self, spec: Preannotate, job: Assignment) -> Prediction:
+        results: list[Result] = []
+        for search in spec.searches:
+            for media, item_index in search.images:
+                file = io.BytesIO()
+                self.downloader.fetch(media, file.write, limits.IMAGE_MB)
+                results += job.compute(
+                    partial(self._search, file.getvalue(), media, item_index, search, spec.threshold_scale, job)
+                )
+        return as_prediction(results, self.version)
+
+    def _search(
+        self,
+        data: bytes,
+        media: Media,
+        item_index: int | None,
+        search: Search,
+        threshold_scale: float | None,
+        job: Assignment,
+    ) -> list[Result]:
+        @lru_cache(maxsize=2)
+        def embedding(window: PixelBox | None) -> Embedding:
+            return self.segmenter.embed(image.crop(window) if window else image)
+
+        def logits_for(window: PixelBox | None, prompt: Prompt) -> Logits:
+            job.models.pause()
+            return self.segmenter.decode(embedding(window), prompt)
+
+        def results_of(one: Found) -> list[Result]:
+            if one.target.shape == "rectangle" and not one.target.rotated:
+                return canvas.box_results(one.box, one.target, one.score)
+            return canvas.mask_results(segment(image.size, one.box, logits_for)[0], one.target, one.score)
+
+        with job.suspecting(media.key):
+            image = decode_image(data, described(media.url))
+            canvas = Canvas(image.size, item_index)
+            found = find(self.detector, image, search.queries, search.tile_px, threshold_scale)
+            # Taken crop by crop, so that each is embedded once.
+            found.sort(key=lambda one: zoom_window(image.size, one.box, logits_for) or ())
+            return sorted((result for one in found for result in results_of(one)), key=lambda result: -result["score"])

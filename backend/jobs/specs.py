@@ -1,0 +1,45 @@
+"""What each kind of job carries. These are all that a front and a worker share."""
+
+import msgspec
+
+from backend.label_studio.media import Media
+from backend.label_studio.targets import Query, Target
+from model_adapters.interfaces import Prompt
+from model_adapters.names import short_name
+
+VERSION_PREFIX = "samdino:"
+
+
+def model_version(detector: str, segmenter: str) -> str:
+    return f"{VERSION_PREFIX}{short_name(detector)}+{short_name(segmenter)}"
+
+
+class Wanted(msgspec.Struct, frozen=True):
+    prompt: Prompt
+    target: Target
+
+
+class Click(msgspec.Struct, frozen=True):
+    media: Media
+    objects: tuple[Wanted, ...]
+    editor_size_wh: tuple[int, int] | None = None
+    item_index: int | None = None
+
+
+class Warm(msgspec.Struct, frozen=True):
+    media: Media
+
+
+class Search(msgspec.Struct, frozen=True):
+    """What to detect on the images of one `<Image>` tag."""
+
+    images: tuple[tuple[Media, int | None], ...]
+    """Each with its place in a `valueList`."""
+    queries: tuple[Query, ...]
+    tile_px: int | None = None
+
+
+class Preannotate(msgspec.Struct, frozen=True):
+    searches: tuple[Search, ...]
+    threshold_scale: float | None = None
+    """For scoring: ignore the config's thresholds, and use this share of the detector's default."""

@@ -1,0 +1,51 @@
+"""A worker process: its lane's fixed table of job functions, served by the pool."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import msgspec
+from PIL import Image
+
+from backend.jobs.click import Clicks
+from backend.jobs.embeddings import Embeddings
+from backend.jobs.environment import yield_to_clicks
+from backend.jobs.models import Models
+from backend.jobs.preannotate import Preannotator
+from backend.jobs.specs import Click, Preannotate, Warm
+from backend.label_studio.download import Downloader
+from backend.pool.assignment import Assignment
+from backend.pool.consumer import JobFunction
+from backend.pool.host import Host
+from backend.pool.queues import Lane
+from backend.settings import Settings
+from backend.wiring import label_studio_access
+from model_adapters.interfaces import Point
+
+
+def run_worker(settings: Settings, redis_url: str, lane: Lane, slot: str) -> NoReturn:
+    host = Host(redis_url, slot, lane, settings.hang_timeout)
+    downloader = Downloader(label_studio_access(settings), settings.media_hosts, settings.download_timeout)
+    host.serve(partial(_LANES[lane], settings, host, Models(settings, host), downloader))
+
+
+def _interactive(settings: Settings, host: Host, models: Models, downloader: Downloader) -> dict[str, JobFunction]:
+    segmenter = models.segmenter
+    # The first call of each kernel is slow, and no annotator should be the one to make it.
+    segmenter.decode(segmenter.embed(Image.new("RGB", (64, 64))), (Point(0.5, 0.5),))
+    clicks = Clicks(segmenter, Embeddings(segmenter, downloader, settings.cache_mb << 20, host.count), host.count)
+    return {"click": _typed(clicks.click, Click), "warm": _typed(clicks.warm, Warm)}
+
+
+def _batch(_: Settings, host: Host, models: Models, downloader: Downloader) -> dict[str, JobFunction]:
+    yield_to_clicks()
+    preannotator = Preannotator(models.detector, models.segmenter, downloader)
+    host.presence.version = preannotator.version
+    return {"preannotate": _typed(preannotator.preannotate, Preannotate)}
+
+
+def _typed(function: Callable[[Any, Assignment], Any], spec: type) -> JobFunction:
+    return lambda payload, job: function(msgspec.convert(payload, spec), job)
+
+
+_LANES = {Lane.INTERACTIVE: _interactive, Lane.BATCH: _batch, Lane.VIDEO: lambda *_: {}}

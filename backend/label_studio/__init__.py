@@ -1,0 +1,1 @@
+"""Label Studio's words: label configs, contexts, results, media and its API."""

@@ -1,0 +1,87 @@
+"""The parts of Label Studio's requests that matter. The rest, such as the inlined annotations, is skipped unparsed."""
+
+from typing import Any, TypeVar
+
+import msgspec
+
+from backend.errors import InputError
+
+Body = TypeVar("Body")
+Result = dict[str, Any]
+"""One entry of an annotation's or a prediction's `result` list."""
+
+
+class Task(msgspec.Struct):
+    data: dict[str, Any]
+    id: int | None = None
+
+
+class Entry(msgspec.Struct):
+    """One result of the editor. A region is one or more of these under one id."""
+
+    value: dict[str, Any] = {}
+    id: str = ""
+    from_name: str = ""
+    to_name: str = ""
+    type: str = ""
+    is_positive: bool | None = None
+    original_width: float | None = None
+    original_height: float | None = None
+    item_index: int | None = None
+
+
+class Context(msgspec.Struct):
+    result: list[Entry] = []
+
+
+class Params(msgspec.Struct):
+    context: Context | None = None
+
+
+class _ProjectRequest(msgspec.Struct, kw_only=True):
+    project: str | int | None = None
+
+    @property
+    def project_id(self) -> int | None:
+        """Label Studio sends `<id>.<creation time>`."""
+        head = str(self.project).partition(".")[0]
+        return int(head) if head.isdecimal() and len(head) < 19 else None
+
+
+class PredictRequest(_ProjectRequest):
+    tasks: list[Task]
+    label_config: str
+    params: Params | None = None
+
+    @property
+    def context(self) -> Context | None:
+        return self.params.context if self.params else None
+
+
+class SetupRequest(_ProjectRequest):
+    pass
+
+
+class _Id(msgspec.Struct):
+    id: int
+
+
+class WebhookRequest(msgspec.Struct):
+    """Anyone may send one, so nothing but numbers is read from it."""
+
+    action: str = ""
+    project: _Id | None = None
+    task: _Id | None = None
+
+
+class Prediction(msgspec.Struct):
+    result: list[Result]
+    score: float
+    model_version: str
+
+
+def parse(body: bytes, kind: type[Body]) -> Body:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"The request is not the UTF-8 JSON that Label Studio sends: {error}.") from None

@@ -1,0 +1,9 @@
+<View>
+  <Labels name="label" toName="image">
+    $labels
+  </Labels>
+  <Image name="image" value="$$image" zoom="true" zoomControl="true"/>
+  <Polygon name="polygon" toName="image" smart="false"/>
+  <KeyPoint name="point" toName="image" smart="true" smartOnly="true"/>
+  <Rectangle name="prompt_box" toName="image" smart="true" smartOnly="true"/>
+</View>

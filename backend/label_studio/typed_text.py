@@ -1,0 +1,74 @@
+"""Turning what an annotator typed into phrases to detect, each under one of the project's labels."""
+
+import re
+
+from backend import limits
+from backend.errors import InputError
+from backend.label_studio.config import Control, Label, as_phrase
+from backend.label_studio.protocol import Entry
+from backend.label_studio.targets import Outputs, Query
+
+_Choice = tuple[Control, Control, Label]
+
+
+def read_text(entry: Entry, outputs: Outputs) -> tuple[list[Query], list[str]]:
+    """The queries of the newest submission, and a complaint for each of its phrases that names no label."""
+    submissions = entry.value.get("text")
+    text = submissions[-1] if isinstance(submissions, list) and submissions else submissions
+    if not isinstance(text, str):
+        return [], []
+    if len(text) > limits.PROMPTS * limits.PHRASE_CHARACTERS:
+        raise InputError("The text is too long. Type a few words for each kind of object.")
+    outputs.require()
+    choices = outputs.choices()
+    names: dict[str, _Choice] = {}
+    for choice in choices:
+        for name in (choice[2].value, choice[2].alias, *choice[2].predicted_values):
+            names.setdefault(_singular(name), choice)
+    names.pop("", None)
+
+    queries, complaints = {}, []
+    for piece in _pieces(text, names):
+        if found := _match(piece, names):
+            phrases, choice = found
+        elif len({label.value for *_, label in choices}) == 1:
+            phrases, choice = (_words(piece),), choices[0]
+        else:
+            listed = ", ".join(list(dict.fromkeys(label.value for *_, label in choices))[:10]) or "there are none"
+            complaints.append(f"{piece[:60]!r} names no label ({listed}). Type it as '{piece[:60]}: <label>'.")
+            continue
+        queries.update({phrase: outputs.query(phrase, *choice) for phrase in phrases if phrase})
+    return list(queries.values()), complaints
+
+
+def _pieces(text: str, names: dict[str, _Choice]) -> list[str]:
+    """A full stop separates phrases, unless it belongs to a label such as `St. Bernard`."""
+    dotted = [name for name in names if "." in name]
+    pieces = []
+    for part in re.split(r"[\n,;，、]", text):
+        pieces += [part] if any(name in _singular(part) for name in dotted) else re.split(r"\.(?:\s|$)", part)
+    return [piece.strip(" \t\r.") for piece in pieces if any(character.isalnum() for character in piece)]
+
+
+def _match(piece: str, names: dict[str, _Choice]) -> tuple[tuple[str, ...], _Choice] | None:
+    if choice := names.get(_singular(piece)):
+        is_a_phrase = _singular(piece) in map(_singular, choice[2].predicted_values)
+        return ((_words(piece),) if is_a_phrase else choice[2].phrases), choice
+    for separator in ":_":  # `brown cat_cats` is how Label Studio's own Grounding DINO backend spells it.
+        phrase, _, label = piece.partition(":") if separator == ":" else piece.rpartition("_")
+        if _words(phrase) and (choice := names.get(_singular(label))):
+            return (_words(phrase),), choice
+    padded = f" {_singular(piece)} "
+    # The first label in a phrase is its subject, as in `man with a dog`.
+    inside = [(padded.index(f" {name} "), -len(name), name) for name in names if f" {name} " in padded]
+    return ((_words(piece),), names[min(inside)[2]]) if inside and ":" not in piece else None
+
+
+def _words(text: str) -> str:
+    return re.sub(r"^(an?|the|all) ", "", as_phrase(text)).strip(" .")
+
+
+def _singular(text: str) -> str:
+    """The same for `box` and `boxes`, or `puppy` and `puppies`."""
+    words = re.sub(r"(?<=\w\w)ies\b", "y", _words(text))
+    return re.sub(r"(?:(?<=[xz])|(?<=[cs]h)|(?<=ss)|(?<=\bbus))es\b|(?<=\w[^\Wsu])s\b", "", words)

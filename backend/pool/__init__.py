@@ -1,0 +1,1 @@
+"""The worker pool: RQ carries jobs and results; presence, routing, deadlines and failover are ours."""

@@ -1,0 +1,113 @@
+"""RQ workers as threads of one process. They share its loaded models, and never fork."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import uuid4
+
+import msgspec
+from redis import RedisError
+from rq import SimpleWorker
+from rq.job import Job
+from rq.timeouts import BaseDeathPenalty
+
+from backend.errors import SupersededError, UnavailableError, presentable
+from backend.pool.assignment import Assignment
+from backend.pool.client import queue_server
+from backend.pool.model_thread import ModelThread
+from backend.pool.queues import JsonSerializer, Reply, Urgency, connect
+from backend.pool.watchdog import Watchdog
+
+log = logging.getLogger(__name__)
+
+JobFunction = Callable[[Any, Assignment], Any]
+
+
+class _TableJob(Job):
+    """A job that can name nothing but a row of its worker's table: no import path, callback or webhook."""
+
+    consumers: "Consumers"
+    success_callback = failure_callback = stopped_callback = None  # type: ignore[assignment]
+
+    @property
+    def func(self) -> Callable[..., Any]:
+        function = self.consumers.functions[self.func_name or ""]
+        return lambda *arguments: self.consumers.perform(self, function, *arguments)
+
+    def send_webhooks(self, *_: Any, **__: Any) -> None:
+        pass
+
+
+class _LeftToWatchdog(BaseDeathPenalty):
+    """RQ's time-out is a signal, which reaches neither a thread nor native code."""
+
+    def setup_death_penalty(self) -> None:
+        pass
+
+    def cancel_death_penalty(self) -> None:
+        pass
+
+
+class _ThreadWorker(SimpleWorker):
+    death_penalty_class = _LeftToWatchdog  # type: ignore[assignment]
+    max_connection_wait_time = 1.0
+
+    def _install_signal_handlers(self) -> None:
+        pass
+
+    def subscribe(self) -> None:
+        """RQ's remote commands are of no use here."""
+
+
+class Consumers:
+    def __init__(
+        self, redis_url: str, start: str, functions: Mapping[str, JobFunction], models: ModelThread, watchdog: Watchdog
+    ) -> None:
+        self.functions = functions
+        self.running: set[str] = set()
+        self._redis = connect(redis_url)
+        self._start, self._models, self._watchdog = start, models, watchdog
+        self._job_class = type("TableJob", (_TableJob,), {"consumers": self})
+        # Every thread would report a lost connection, once a second. The worker's heartbeat says it once.
+        logging.getLogger("rq.worker").setLevel(logging.CRITICAL)
+
+    def listen(self, queue_names: Sequence[str]) -> None:
+        """Add one thread, which takes one job at a time from the first of these queues that has any."""
+        threading.Thread(target=self._work, args=(queue_names,), name="jobs", daemon=True).start()
+
+    def perform(self, job: Job, function: JobFunction, payload: Any, urgency: int, prompt_key: str) -> msgspec.Raw:
+        timeout_s = job.timeout or 0
+        deadline = time.monotonic() + timeout_s
+        assignment = Assignment(job.id, Urgency(urgency), prompt_key, deadline, self._redis, self._start, self._models)
+        self.running.add(job.id)
+        self._watchdog.expect(job.id, timeout_s)
+        try:
+            with queue_server():
+                # Encoded here, since RQ would store a value that it cannot encode as a success.
+                return msgspec.Raw(msgspec.json.encode(Reply(function(payload, assignment))))
+        except Exception as raised:
+            error = presentable(raised)
+            if not isinstance(error, SupersededError | UnavailableError):
+                log.warning("A %s job failed. %s", job.func_name, error)
+            return msgspec.Raw(msgspec.json.encode(Reply(error=type(error).__name__, message=str(error))))
+        finally:
+            self._watchdog.release(job.id)
+            self.running.discard(job.id)
+
+    def _work(self, queue_names: Sequence[str]) -> None:
+        while True:  # An RQ worker gives up if Redis is away when it ends a job.
+            with suppress(RedisError):
+                _ThreadWorker(
+                    list(queue_names),
+                    name=f"{self._start}.{uuid4().hex[:8]}",
+                    connection=self._redis,
+                    serializer=JsonSerializer,
+                    job_class=self._job_class,
+                    worker_ttl=30,
+                    maintenance_interval=30,
+                    log_job_description=False,
+                ).work(logging_level="CRITICAL")
+            time.sleep(1)

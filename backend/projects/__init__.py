@@ -1,0 +1,1 @@
+"""Work on whole projects: connecting, bulk pre-annotation, scoring and diagnosis."""

@@ -1,0 +1,68 @@
+"""Pre-annotating a whole project."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from backend.errors import InputError
+from backend.jobs.planning import Planner
+from backend.label_studio.api import Api, predicted_by
+from backend.label_studio.config import parse_config
+from backend.label_studio.protocol import Prediction, Task
+from backend.label_studio.targets import Outputs
+from backend.pool.board import Run
+from backend.pool.client import Pool
+from backend.pool.presence import EXPIRY_S, ready_in
+from backend.pool.queues import Lane, Urgency
+from backend.projects.bulk import PATIENCE_S, Outcome, patiently, run_prediction, stream
+from backend.projects.runs import stored
+from backend.projects.storing import Store
+
+_TASKS_PER_PAGE = 50
+
+
+def pool_version(pool: Pool) -> str:
+    """The model version of the batch lane, once it has loaded."""
+    loading = any(worker.lane == Lane.BATCH and worker.state == "loading" for worker in pool.workers())
+    return patiently(lambda: ready_in(Lane.BATCH, pool.workers())[0].version, PATIENCE_S if loading else EXPIRY_S)
+
+
+@dataclass
+class Annotation:
+    api: Api
+    pool: Pool
+    project_id: int
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        self.config = config = parse_config(self.api.project(self.project_id)["label_config"])
+        has_phrases = any(Outputs(config, source).queries() for source in config.sources)
+        if not has_phrases and not any(control.labels_from_data for control in config.controls):
+            raise InputError(
+                "The project has no labels to detect. Add labels to an output control, or remove model_skip."
+            )
+        self.version = pool_version(self.pool)
+
+    def task_ids(self, view_id: int | None, limit: int | None) -> list[int]:
+        filters = [] if self.overwrite else [predicted_by(self.version, present=False)]
+        ids = [task["id"] for task in self.api.tasks(self.project_id, *filters, include="id", size=1000)]
+        return (ids if view_id is None else sorted(self.api.ids_in_view(self.project_id, view_id).intersection(ids)))[
+            :limit
+        ]
+
+    def run(self, task_ids: list[int], run: Run) -> Iterator[Outcome[Task]]:
+        run.total = len(task_ids)
+        store = Store(self.api, self.project_id, self.version, self.overwrite)
+        return stored(stream(self.pool, self._tasks(task_ids), self._predict), store, run)
+
+    def _tasks(self, task_ids: list[int]) -> Iterator[Task]:
+        for start in range(0, len(task_ids), _TASKS_PER_PAGE):
+            among = task_ids[start : start + _TASKS_PER_PAGE]
+            yield from msgspec.convert(
+                patiently(lambda among=among: self.api.page(self.project_id, among=among)), list[Task]
+            )  # type: ignore[misc]
+
+    def _predict(self, task: Task) -> Prediction | None:
+        call = Planner(self.config, task, self.project_id).preannotation(Urgency.BULK)
+        return patiently(lambda: run_prediction(self.pool, call))

@@ -1,0 +1,140 @@
+"""What each of Label Studio's requests means. Both HTTP hosts call this."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from backend.errors import DeadlineError, InputError, SamdinoError, SupersededError, UnavailableError
+from backend.jobs.planning import Planner
+from backend.jobs.specs import model_version
+from backend.label_studio.config import parse_config
+from backend.label_studio.protocol import Context, Prediction, PredictRequest, SetupRequest, Task, WebhookRequest
+from backend.pool.board import report_problem
+from backend.pool.presence import Presence, ready_in
+from backend.pool.queues import Lane, Urgency
+from backend.projects.bulk import stream
+from backend.server.backlog import Backlog
+from backend.server.lookahead import WARM_UP_TIMEOUT_S, Lookahead
+from backend.server.metrics import Metrics
+from backend.server.predictions import Predictions
+from backend.settings import Settings
+from backend.wiring import label_studio_api, pool_client
+from model_adapters.names import DEFAULT_DETECTOR
+
+Json = dict[str, Any]
+
+_NOTHING: list[Json] = []
+"""Makes Label Studio ask again later, where `{"result": []}` would be stored as "no objects here"."""
+_WATCH_S = 0.25
+
+
+class Front:
+    def __init__(self, settings: Settings) -> None:
+        self.pool, api = pool_client(settings), label_studio_api(settings)
+        self.metrics = Metrics(self.pool)
+        self.version = model_version(settings.detector or DEFAULT_DETECTOR, settings.segmenter)
+        """The batch workers' model version as last seen, so that `/setup` waits for nothing."""
+        self._timeout_s = settings.predict_timeout
+        self._predictions = Predictions(self.pool)
+        self._backlog = Backlog(self.pool, api)
+        self._lookahead = Lookahead(self.pool, api, self._predictions, lambda: self.version, settings.lookahead)
+        threading.Thread(target=self._watch, name="version", daemon=True).start()
+
+    def setup(self, request: SetupRequest) -> Json:
+        self._lookahead.hint(request.project_id)
+        return {"model_version": self.version}
+
+    def webhook(self, request: WebhookRequest) -> Json:
+        if request.project and request.action in ("ANNOTATION_CREATED", "TASKS_CREATED"):
+            self._lookahead.hint(request.project.id, request.task.id if request.task else None)
+        return {"status": "ok"}
+
+    def readiness(self) -> list[Presence]:
+        workers = self.pool.workers()
+        ready_in(Lane.INTERACTIVE, workers)
+        self.version = ready_in(Lane.BATCH, workers)[0].version
+        return workers
+
+    def predict(self, request: PredictRequest) -> Json:
+        if not request.tasks:
+            return {"results": []}
+        try:
+            with self.metrics.timing("interactive" if request.context else "preannotation"):
+                return self._interact(request, request.context) if request.context else self._preannotate(request)
+        except SamdinoError as error:
+            self._report(request, request.tasks[0], str(error))
+            raise
+
+    def _interact(self, request: PredictRequest, context: Context) -> Json:
+        if len(request.tasks) != 1:
+            raise InputError("A request with a context must hold exactly one task.")
+        task, results = request.tasks[0], []
+        planner = Planner(parse_config(request.label_config), task, request.project_id)
+        if call := planner.interactive(context.result):
+            with suppress(SupersededError):  # The editor has already dropped this request.
+                value = self.pool.run(call, self._timeout_s)
+                results = value if isinstance(value, list) else value["result"]
+            self._lookahead.hint(request.project_id, task.id)
+        for complaint in planner.complaints:
+            self._report(request, task, complaint)
+        score = max((result.get("score", 0) for result in results), default=0)
+        return {"results": [Prediction(results, score, self.version)]}
+
+    def _preannotate(self, request: PredictRequest) -> Json:
+        deadline = time.monotonic() + self._timeout_s
+        config, project_id, tasks = parse_config(request.label_config), request.project_id, request.tasks
+        opened = len(tasks) == 1
+        held = [self._backlog.holds(project_id, task) for task in tasks]
+
+        def predict(task: Task) -> Prediction | None:
+            call = Planner(config, task, project_id).preannotation(Urgency.NOW if opened else Urgency.BULK)
+            return self._predictions.get(call, task.id, self.version) if call else None
+
+        if opened:
+            with suppress(SamdinoError):
+                for call in Planner(config, tasks[0], project_id).warm_ups(Urgency.SOON):
+                    self.pool.send(call, WARM_UP_TIMEOUT_S)
+        left = {index for index in range(len(tasks)) if opened or not held[index]}
+        answers: dict[int, Prediction] = {}
+        errors: dict[int, SamdinoError] = {}
+        for outcome in stream(self.pool, sorted(left), lambda index: predict(tasks[index])):
+            if outcome:
+                left.remove(outcome.item)
+                if outcome.error:
+                    errors[outcome.item] = outcome.error
+                elif outcome.prediction:
+                    answers[outcome.item] = outcome.prediction
+            if time.monotonic() >= deadline:
+                break
+        if opened:
+            self._lookahead.hint(project_id, tasks[0].id)
+        if len(errors) == len(tasks):
+            raise errors[0]
+
+        notes = [{"task": tasks[index].id, "error": str(error)} for index, error in errors.items()]
+        for index, error in list(errors.items())[:5]:
+            self._report(request, tasks[index], str(error))
+        if left:
+            what_next = self._backlog.take(project_id, [tasks[index] for index in sorted(left)], self.version, predict)
+            late = DeadlineError(
+                f"{len(left)} of {len(tasks)} tasks were not done in {self._timeout_s:g} s. {what_next}"
+            )
+            notes.append({"task": None, "error": str(late)})
+            self._report(request, tasks[min(left)], str(late))
+        results = [
+            answers[index]
+            if index in answers and self._backlog.claim_for_reply(project_id, task, held[index])
+            else _NOTHING
+            for index, task in enumerate(tasks)
+        ]
+        return {"results": results, **({"errors": notes} if notes else {})}
+
+    def _report(self, request: PredictRequest, task: Task, message: str) -> None:
+        report_problem(self.pool.redis, f"project {request.project_id or '-'}, task {task.id or '-'}", message)
+
+    def _watch(self) -> None:
+        while True:
+            with suppress(UnavailableError):
+                self.version = ready_in(Lane.BATCH, self.pool.workers())[0].version
+            time.sleep(_WATCH_S)

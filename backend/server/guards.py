@@ -1,0 +1,44 @@
+"""Who may call the front, and with how much. Both HTTP hosts apply these."""
+
+import base64
+import secrets
+
+from backend import limits
+from backend.errors import SamdinoError, TooLargeError
+
+_OPEN_PATHS = ("/", "/health", "/ready", "/webhook")  # Label Studio sends no credentials to the webhook.
+_WEBHOOK_MB = 8
+
+
+class UnauthorizedError(SamdinoError):
+    status = 401
+
+
+class ForeignPageError(SamdinoError):
+    status = 403
+
+
+def admit(path: str, authorization: str | None, origin: str | None, basic_auth: tuple[str, str] | None) -> None:
+    if origin is not None:
+        raise ForeignPageError("Web pages may not call this backend. Call it from Label Studio's server.")
+    if basic_auth and path not in _OPEN_PATHS:
+        scheme, _, given = (authorization or "").partition(" ")
+        pair = ":".join(basic_auth)
+        # Label Studio's client encodes the pair as Latin-1, and browsers as UTF-8.
+        spellings = [pair.encode(), *([pair.encode("latin-1")] if max(pair) <= "\xff" else [])]
+        matches = [secrets.compare_digest(given.strip().encode(), base64.b64encode(spelling)) for spelling in spellings]
+        if scheme.lower() != "basic" or not any(matches):
+            raise UnauthorizedError(
+                "Wrong or missing Basic auth. Give Label Studio the BASIC_AUTH_USER and BASIC_AUTH_PASS."
+            )
+
+
+def check_size(path: str, size: int) -> None:
+    if size > (limit_mb := limits.BODY_MB if path == "/predict" else _WEBHOOK_MB) << 20:
+        raise TooLargeError(f"The request is larger than {limit_mb} MB. Select fewer tasks, or use `samdino annotate`.")
+
+
+def error_headers(error: SamdinoError) -> dict[str, str]:
+    return (
+        {"WWW-Authenticate": 'Basic realm="samdino", charset="UTF-8"'} if isinstance(error, UnauthorizedError) else {}
+    )

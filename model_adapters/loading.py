@@ -1,0 +1,102 @@
+"""Loading models by name, each through the one device rule and the self-check."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForZeroShotObjectDetection, AutoProcessor
+
+from model_adapters import sam2_checkpoint, sam2_hub
+from model_adapters.devices import Placement, resolve
+from model_adapters.errors import HubRefusedError, ModelError
+from model_adapters.grounding_dino import GroundingDino
+from model_adapters.hub import locate
+from model_adapters.interfaces import Detector, Pause, Segmenter
+from model_adapters.names import DEFAULT_DETECTOR, FALLBACK_DETECTOR, is_checkpoint
+from model_adapters.owlvit import OwlVit
+from model_adapters.precision import guard_is_on
+from model_adapters.self_check import Answer, Model, ask_detector, ask_segmenter, checked
+
+log = logging.getLogger(__name__)
+
+DETECTORS: dict[str, Callable[..., Detector]] = {"grounding-dino": GroundingDino, "owlvit": OwlVit}
+"""Adapters by the `model_type` in a model's config.json."""
+
+
+@dataclass(frozen=True)
+class Loader:
+    worker: str
+    cache_dir: Path
+    bf16_guard: bool | None = None
+    pause: Pause | None = None
+
+    def __post_init__(self) -> None:
+        transformers.logging.set_verbosity_error()
+
+    def segmenter(self, name: str, asked: Placement, config: str = "") -> Segmenter:
+        return self._placed(name, lambda at: self.unchecked_segmenter(name, at, config), ask_segmenter, asked)
+
+    def unchecked_segmenter(self, name: str, placement: Placement, config: str = "") -> Segmenter:
+        guarded = guard_is_on(placement, self.bf16_guard)
+        if is_checkpoint(name):
+            islands = sam2_checkpoint.ISLANDS if guarded else ()
+            return sam2_checkpoint.CheckpointSegmenter(Path(name).expanduser(), config, placement, islands, self.pause)
+        model = _read(name, "a SAM 2 model", sam2_hub.read_sam2)
+        return sam2_hub.HubSegmenter(name, model, placement, sam2_hub.ISLANDS if guarded else (), self.pause)
+
+    def detector(self, name: str | None, asked: Placement) -> Detector:
+        """Load the named detector. Only the default, asked for as None, may fall back to another."""
+        chosen = name or self._default_detector()
+
+        def read(folder: Path, placement: Placement) -> Detector:
+            if (kind := AutoConfig.from_pretrained(folder).model_type) not in DETECTORS:
+                raise ModelError(f"{chosen} is a {kind} model. A detector must be one of: {', '.join(DETECTORS)}.")
+            model = AutoModelForZeroShotObjectDetection.from_pretrained(
+                folder, dtype=torch.float32, use_safetensors=True
+            )
+            return DETECTORS[kind](chosen, model, AutoProcessor.from_pretrained(folder), placement, self.pause)
+
+        return self._placed(
+            chosen, lambda at: _read(chosen, "a detector", lambda folder: read(folder, at)), ask_detector, asked
+        )
+
+    def _placed(
+        self, name: str, load: Callable[[Placement], Model], ask: Callable[[Model], Answer], asked: Placement
+    ) -> Model:
+        placement = resolve(torch, asked, self.worker)
+        path = Path(name).expanduser()
+        files = [*path.glob("*.safetensors")] if path.is_dir() else [path] if path.exists() else []
+        notes = [f"saved at {file.stat().st_mtime:.0f}" for file in files]
+        notes += ["with the bf16 guard"] if guard_is_on(placement, self.bf16_guard) else []
+        return checked(load, ask, placement, self.cache_dir / "verdicts", " ".join([name, *notes]))
+
+    def _default_detector(self) -> str:
+        refusal = self.cache_dir / "default-detector-refused"
+        try:
+            locate(DEFAULT_DETECTOR)
+        except ModelError as error:
+            # A hub that cannot be reached has not refused, but neither has it taken an earlier refusal back.
+            if not isinstance(error, HubRefusedError) and not refusal.exists():
+                raise
+            refusal.parent.mkdir(parents=True, exist_ok=True)
+            refusal.touch()
+            log.warning(
+                "The hub refused %s, the default detector. Using %s instead.", DEFAULT_DETECTOR, FALLBACK_DETECTOR
+            )
+            return FALLBACK_DETECTOR
+        return DEFAULT_DETECTOR
+
+
+def _read(name: str, what: str, read: Callable[[Path], Any]) -> Any:
+    folder = locate(name)
+    try:
+        return read(folder)
+    except (OSError, ValueError) as error:
+        raise ModelError(
+            f"{name} cannot be read as {what}. It needs config.json, the processor's files and weights as "
+            f".safetensors. transformers said: {str(error).splitlines()[0]}"
+        ) from error
