@@ -1,6 +1,7 @@
 """Every setting, with its variable, default and help text. Flags and the docs' table are made from this."""
 
 import ipaddress
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -23,6 +24,7 @@ class Settings(BaseSettings):
 
     host: str = Field("127.0.0.1", description="Address the front listens on. Any but loopback needs Basic auth.")
     port: int = Field(9090, ge=1, le=65535, description="Port of the front. Other commands find a local pool by it.")
+    url: str | None = Field(None, description="The front as Label Studio sees it. Unset: made from host and port.")
     allow_anonymous: bool = Field(False, description="Listen beyond loopback without Basic auth.")
     predict_timeout: float = Field(
         90, ge=1, description="Seconds before a predict is answered with what is done. Keep it under Label Studio's."
@@ -48,6 +50,7 @@ class Settings(BaseSettings):
     download_timeout: float = Field(
         30, gt=0, description="Seconds allowed for an image. A video gets twenty times that."
     )
+    video_deadline: float = Field(60, gt=0, description="Seconds of tracking before the track so far is sent back.")
     video_stride: int = Field(1, ge=1, le=100, description="Track every Nth frame.")
 
     label_studio_url: str = Field(
@@ -110,12 +113,24 @@ class Settings(BaseSettings):
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         return f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
 
-    def check_exposure(self) -> None:
+    @property
+    def backend_url(self) -> str:
+        return (self.url or self.front_url).rstrip("/")
+
+    def as_variables(self, fields: Iterable[str]) -> dict[str, str]:
+        """For passing flags on to a child process."""
+        return {variable_of(field): str(value) for field in fields if (value := getattr(self, field)) is not None}
+
+    def allows(self, address: str) -> bool:
+        """Whether the front may be open to this address."""
         try:
-            local = ipaddress.ip_address(self.host).is_loopback
+            local = ipaddress.ip_address(address).is_loopback
         except ValueError:
-            local = self.host == "localhost"
-        if not (local or self.basic_auth or self.allow_anonymous):
+            local = address == "localhost"
+        return bool(local or self.basic_auth or self.allow_anonymous)
+
+    def check_exposure(self) -> None:
+        if not self.allows(self.host):
             raise InputError(
                 f"On {self.host} other machines could use the backend and read Label Studio's images through it. "
                 "Set BASIC_AUTH_USER and BASIC_AUTH_PASS, or pass --allow-anonymous."

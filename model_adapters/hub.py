@@ -33,10 +33,10 @@ def _cached(name: str) -> Path | None:
 
 
 def _download(name: str) -> Path:
-    log.info("Downloading %s from the Hugging Face hub.", name)
     try:
         # The weights come last, so that their presence marks a whole download.
         snapshot_download(name, allow_patterns=_SMALL_FILES)
+        log.info("Downloading %s from the Hugging Face hub.", name)
         return Path(snapshot_download(name, allow_patterns=[*_SMALL_FILES, _WEIGHTS]))
     except HFValidationError:
         raise

@@ -5,7 +5,7 @@ Coordinates are fractions of the image's width and height, from its top-left cor
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,3 +91,15 @@ class Detector(Protocol):
 
     def detect(self, image: Image, phrases: Sequence[str], threshold: float) -> list[Detection]:
         """Give every candidate box that reaches the threshold, each with its best phrase."""
+
+
+class Tracker(Segmenter, Protocol):
+    def start(self, frame: Embedding, box: Box) -> Any:
+        """Give the state of a new track, which is of a fixed size and which only `step` reads."""
+
+    def step(self, frame: Embedding, track: Any) -> Logits | None:
+        """Follow the track into the next frame, in either direction of time. Gives None while the object is hidden."""
+
+    def save(self, frame: Embedding, file: IO[bytes]) -> None: ...
+
+    def restore(self, file: IO[bytes]) -> Embedding: ...

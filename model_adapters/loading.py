@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.utils.tqdm import enable_progress_bars
 from transformers import AutoConfig, AutoModelForZeroShotObjectDetection, AutoProcessor
 
 from model_adapters import sam2_checkpoint, sam2_hub
@@ -15,11 +16,12 @@ from model_adapters.devices import Placement, resolve
 from model_adapters.errors import HubRefusedError, ModelError
 from model_adapters.grounding_dino import GroundingDino
 from model_adapters.hub import locate
-from model_adapters.interfaces import Detector, Pause, Segmenter
+from model_adapters.interfaces import Detector, Pause, Segmenter, Tracker
 from model_adapters.names import DEFAULT_DETECTOR, FALLBACK_DETECTOR, is_checkpoint
 from model_adapters.owlvit import OwlVit
 from model_adapters.precision import guard_is_on
-from model_adapters.self_check import Answer, Model, ask_detector, ask_segmenter, checked
+from model_adapters.sam2_tracker import Sam2Tracker, read_sam2_video
+from model_adapters.self_check import Answer, Model, ask_detector, ask_segmenter, ask_tracker, checked
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,9 @@ class Loader:
 
     def __post_init__(self) -> None:
         transformers.logging.set_verbosity_error()
+        # Of the progress bars, only those of downloads say anything.
+        transformers.logging.disable_progress_bar()
+        enable_progress_bars()
 
     def segmenter(self, name: str, asked: Placement, config: str = "") -> Segmenter:
         return self._placed(name, lambda at: self.unchecked_segmenter(name, at, config), ask_segmenter, asked)
@@ -47,6 +52,19 @@ class Loader:
             return sam2_checkpoint.CheckpointSegmenter(Path(name).expanduser(), config, placement, islands, self.pause)
         model = _read(name, "a SAM 2 model", sam2_hub.read_sam2)
         return sam2_hub.HubSegmenter(name, model, placement, sam2_hub.ISLANDS if guarded else (), self.pause)
+
+    def tracker(self, name: str, asked: Placement) -> Tracker:
+        if is_checkpoint(name):
+            raise ModelError(
+                "Video needs SAM 2 in the hub's layout, not a .pt checkpoint. Give the video worker another --segmenter."
+            )
+
+        def load(placement: Placement) -> Tracker:
+            model = _read(name, "a SAM 2 video model", read_sam2_video)
+            islands = sam2_hub.ISLANDS if guard_is_on(placement, self.bf16_guard) else ()
+            return Sam2Tracker(name, model, placement, islands, self.pause)
+
+        return self._placed(name, load, ask_tracker, asked)
 
     def detector(self, name: str | None, asked: Placement) -> Detector:
         """Load the named detector. Only the default, asked for as None, may fall back to another."""

@@ -18,7 +18,7 @@ _PHRASES_PER_BATCH = 64
 
 
 class OwlVit(TransformersDetector):
-    default_threshold = 0.1
+    default_threshold = 0.12
     tune = staticmethod(tune_linear)
 
     def detect(self, image: Image, phrases: Sequence[str], threshold: float) -> list[Detection]:

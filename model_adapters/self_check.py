@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from model_adapters.devices import REFERENCE, Placement
-from model_adapters.interfaces import Detector, Point, Segmenter
+from model_adapters.interfaces import Box, Detector, Point, Segmenter, Tracker
 from model_adapters.masks import mask_iou
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,12 @@ def ask_segmenter(segmenter: Segmenter) -> Answer:
     return segmenter.decode(segmenter.embed(_scene()), (Point(0.35, 0.55),)).grid > 0
 
 
+def ask_tracker(tracker: Tracker) -> Answer:
+    frame = tracker.embed(_scene())
+    logits = tracker.step(frame, tracker.start(frame, Box(0.16, 0.3, 0.54, 0.8)))
+    return logits.grid > 0 if logits else np.zeros((256, 256), bool)
+
+
 def ask_detector(detector: Detector) -> Answer:
     area = np.zeros((256, 256), bool)
     if found := detector.detect(_scene(), ["red ball"], 0.0):  # Scores that are not numbers reach no threshold.
@@ -51,7 +57,7 @@ def checked(
     """Load at the placement, stepping down to fp32 and then to the CPU while the answer differs from the reference."""
     expected: Answer | None = None
     while placement.kind == "mps" or placement.precision != "fp32":
-        key = f"{identity} {placement} {torch.__version__}"
+        key = f"{identity} {ask.__name__} {placement} {torch.__version__}"
         verdict = verdicts / blake2b(key.encode(), digest_size=16).hexdigest()
         if verdict.with_suffix(".agrees").exists():
             break

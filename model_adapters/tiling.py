@@ -36,7 +36,8 @@ def detect_tiled(
     detector: Detector, image: Image, phrases: Sequence[str], threshold: float, tile_px: int
 ) -> list[Detection]:
     """Candidates from the whole image and from each tile, with objects that a seam cuts put back together."""
-    whole, pieces = detector.detect(image, phrases, threshold), []
+    whole = detector.detect(image, phrases, threshold)
+    pieces: list[Detection] = []
     if max(image.size) <= tile_px:
         return whole
     for tile in tiles(image.size, tile_px):

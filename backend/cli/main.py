@@ -7,6 +7,10 @@ from typing import Annotated
 import typer
 
 from backend.cli.annotate import annotate
+from backend.cli.connect import connect
+from backend.cli.demo import demo
+from backend.cli.doctor import doctor
+from backend.cli.evaluate import evaluate
 from backend.cli.predict import predict
 from backend.cli.serve import serve
 from backend.cli.status import status
@@ -15,8 +19,8 @@ from backend.cli.worker import worker
 from backend.errors import SamdinoError
 from model_adapters.errors import ModelError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (up, serve, worker, predict, annotate, status):
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (up, serve, worker, predict, connect, annotate, evaluate, doctor, status, demo):
     app.command()(command)
 
 

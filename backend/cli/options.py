@@ -9,7 +9,7 @@ import typer
 
 from backend.settings import Settings, read_settings, variable_of
 
-FRONT = ("host", "port", "allow_anonymous", "predict_timeout", "lookahead")
+FRONT = ("host", "port", "url", "allow_anonymous", "predict_timeout", "lookahead")
 MODELS = (
     "device",
     "precision",
@@ -21,7 +21,7 @@ MODELS = (
     "threads",
     "cache_dir",
 )
-WORKER = (*MODELS, "cache_mb", "hang_timeout", "media_hosts", "download_timeout", "video_stride")
+WORKER = (*MODELS, "cache_mb", "hang_timeout", "media_hosts", "download_timeout", "video_deadline", "video_stride")
 
 Project = Annotated[int, typer.Option("--project", min=1, help="The project's number, as in its URL.")]
 OptionalProject = Annotated[int | None, typer.Option("--project", min=1, help="The project's number, as in its URL.")]
@@ -51,9 +51,8 @@ def with_settings(*fields: str) -> Callable[[Callable[..., None]], Callable[...,
 def _flag(field: str) -> inspect.Parameter:
     info = Settings.model_fields[field]
     default = f" Default: {info.default}." if info.default_factory is None and info.default else ""
-    option = typer.Option(
-        help=f"{info.description}{default} ({variable_of(field)})", show_default=False, rich_help_panel="Settings"
-    )
+    option = typer.Option(help=f"{info.description}{default} ({variable_of(field)})", show_default=False)
+    kind: Any = info.annotation
     return inspect.Parameter(
-        field, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[info.annotation | None, option]
-    )  # type: ignore[operator]
+        field, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )

@@ -32,7 +32,7 @@ def serve(settings: Settings) -> None:
     )
 
 
-def check_address(settings: Settings) -> None:
+def check_address(settings: Settings, flag: str = "--port") -> None:
     settings.check_exposure()
     try:
         socket.create_server(
@@ -41,6 +41,6 @@ def check_address(settings: Settings) -> None:
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise InputError(
-                f"Port {settings.port} is in use. Stop what is using it, or pass another --port."
+                f"Port {settings.port} is in use. Stop what is using it, or pass another {flag}."
             ) from None
         raise InputError(f"Cannot listen on {settings.host}:{settings.port}. Pass another --host or --port.") from None

@@ -1,9 +1,7 @@
 """`samdino up`"""
 
 import os
-import signal
 import socket
-import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -17,8 +15,8 @@ from backend.logs import start_logging
 from backend.pool.client import Pool
 from backend.pool.local import private_folder, url_file
 from backend.pool.queues import Lane
-from backend.pool.supervisor import Child
-from backend.settings import Settings, variable_of
+from backend.pool.supervisor import Child, module_command, stop_signal, stop_with_supervisor
+from backend.settings import Settings
 from model_adapters.devices import Placement, precisions_of
 
 
@@ -29,9 +27,8 @@ def up(settings: Settings) -> None:
     workers = planned_workers(settings)
     prepare_for_torch()
     check_address(settings)
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: stop.set())
+    stop_with_supervisor()
+    stop = stop_signal()
 
     with ExitStack() as cleanup:
         queue = []
@@ -42,18 +39,16 @@ def up(settings: Settings) -> None:
             socket_path = private_folder() / f"{settings.port}-{os.getpid()}.sock"
             url, queue = (
                 f"unix://{socket_path}",
-                [Child("The queue server", ["-m", "backend.pool.embedded", str(socket_path)], {})],
+                [Child("The queue server", module_command("backend.pool.embedded", str(socket_path)), {})],
             )
             cleanup.callback(socket_path.unlink, missing_ok=True)
         url_file(settings.port).write_text(url, "utf-8")
         cleanup.callback(url_file(settings.port).unlink, missing_ok=True)
-        shared = {
-            variable_of(field): str(value)
-            for field in (*FRONT, *WORKER)
-            if (value := getattr(settings, field)) is not None
-        }
-        shared["REDIS_URL"] = url
-        parts = [Child("The front", ["-m", "backend", "serve"], shared), *_worker_children(settings, workers, shared)]
+        shared = settings.as_variables((*FRONT, *WORKER)) | {"REDIS_URL": url}
+        parts = [
+            Child("The front", module_command("backend", "serve"), shared),
+            *_worker_children(settings, workers, shared),
+        ]
         cleanup.callback(Child.stop_all, queue)
         cleanup.callback(Child.stop_all, parts)
 
@@ -95,7 +90,7 @@ def _worker_children(
         own = {"SAMDINO_DEVICE": placement.device, "SAMDINO_PRECISION": placement.precision}
         if on_cpu[lane] > 1 and not settings.threads:
             own["SAMDINO_THREADS"] = str(max(usable_cores() // on_cpu[lane], 1))
-        yield Child(slot, ["-m", "backend", "worker", "--lane", lane, "--slot", slot], shared | own)
+        yield Child(slot, module_command("backend", "worker", "--lane", lane, "--slot", slot), shared | own)
 
 
 def _news(pool: Pool, settings: Settings, children: list[Child]) -> str:
@@ -117,5 +112,5 @@ def _news(pool: Pool, settings: Settings, children: list[Child]) -> str:
                 if settings.label_studio_api_key
                 else "\nLABEL_STUDIO_API_KEY is not set, so files uploaded to Label Studio cannot be read."
             )
-            return f"Ready. Give Label Studio this URL: {settings.front_url}{hint}"
+            return f"Ready. Give Label Studio this URL: {settings.backend_url}{hint}"
     return ""

@@ -9,7 +9,7 @@ from backend.pool.host import Host
 from backend.pool.presence import ModelInfo
 from backend.settings import Settings
 from model_adapters.devices import Placement
-from model_adapters.interfaces import Detector, Segmenter
+from model_adapters.interfaces import Detector, Segmenter, Tracker
 
 if TYPE_CHECKING:
     from model_adapters.loading import Loader
@@ -37,6 +37,12 @@ class Models:
         return detector
 
     @cached_property
+    def tracker(self) -> Tracker:
+        tracker = self._loader.tracker(self._settings.segmenter, self._settings.placement)
+        self._announce("tracker", tracker, self._settings.placement)
+        return tracker
+
+    @cached_property
     def _loader(self) -> "Loader":
         # Late on purpose: the environment must be prepared first, and a video worker may never need torch at all.
         import torch
@@ -48,5 +54,9 @@ class Models:
         return Loader(self._host.presence.slot, settings.cache_dir, settings.bf16_guard, self._host.models.pause)
 
     def _announce(self, role: str, model: Segmenter | Detector, asked: Placement) -> None:
-        self._host.presence.models.append(ModelInfo(role, model.name, str(asked), str(model.placement)))
+        presence = self._host.presence
+        presence.models = [
+            *(one for one in presence.models if one.role != role),
+            ModelInfo(role, model.name, str(asked), str(model.placement)),
+        ]
         log.info("Loaded %s on %s.", model.name, model.placement)

@@ -5,11 +5,12 @@ from hashlib import blake2b
 
 from backend import limits
 from backend.errors import InputError
-from backend.jobs.specs import Click, Preannotate, Search, Wanted, Warm
+from backend.jobs.specs import Click, Discover, Follow, Preannotate, Search, Wanted, Warm
 from backend.label_studio.config import Config, Source
+from backend.label_studio.keyframes import frame_rate, read_tracks
 from backend.label_studio.media import Media, locate
 from backend.label_studio.prompts import editor_size, is_drawn, read_prompts
-from backend.label_studio.protocol import Entry, Task
+from backend.label_studio.protocol import Draft, Entry, Task, parse
 from backend.label_studio.targets import Outputs
 from backend.label_studio.task_data import fill
 from backend.label_studio.typed_text import read_text
@@ -34,7 +35,7 @@ class Planner:
 
     def interactive(self, entries: list[Entry]) -> Call | None:
         """The call that answers a context, or None if it asks for nothing."""
-        prompts = [entry for entry in entries if is_drawn(entry) or entry.type == "textarea"]
+        prompts = [entry for entry in entries if is_drawn(entry) or entry.type in ("textarea", "videorectangle")]
         if not prompts:
             return None
         last = prompts[-1]
@@ -42,6 +43,8 @@ class Planner:
             raise InputError(
                 f"The prompt is for {last.to_name[:60]!r}, which is not an Image or Video in the config. Reload the editor."
             )
+        if source.tag == "video":
+            return self._follow(source, self._latest_draft() if last.type == "textarea" else entries)
         return (
             self._click(source, [entry for entry in prompts if is_drawn(entry)])
             if is_drawn(last)
@@ -60,6 +63,16 @@ class Planner:
             if searches
             else None
         )
+
+    def discoveries(self) -> list[Call]:
+        """The calls that detect and track the config's labels in its videos."""
+        calls = []
+        for source in self._sources("video"):
+            if queries := Outputs(self.config, source).queries():
+                media = self._locate(fill(source.value, self.task.data))
+                spec = Discover(media, frame_rate(source, self.task.data), tuple(queries))
+                calls.append(Call("discover", spec, Lane.VIDEO, Urgency.BULK, media.key))
+        return calls
 
     def warm_ups(self, urgency: Urgency) -> list[Call]:
         """The calls that embed the first images on which the annotator can click."""
@@ -93,12 +106,7 @@ class Planner:
             value = value[index]
         media = self._locate(value)
         objects = tuple(Wanted(one.prompt, outputs.for_label(one.label_names, one.control)) for one in drawn)
-        # The first region's id is random and made in the browser, so it names one person's one object.
-        key = (
-            blake2b(f"{media.key} {drawn[0].region_id}".encode(), digest_size=16).hexdigest()
-            if drawn[0].region_id
-            else ""
-        )
+        key = _prompt_key(media, drawn[0].region_id)
         return Call(
             "click",
             Click(media, objects, editor_size(entries[-1]), index),
@@ -123,8 +131,26 @@ class Planner:
             Urgency.NOW,
         )
 
+    def _follow(self, source: Source, entries: list[Entry]) -> Call | None:
+        if not (tracks := read_tracks(entries, source)):
+            return None
+        media = self._locate(fill(source.value, self.task.data))
+        counts = (entry.value.get("framesCount") for entry in entries if entry.to_name == source.name)
+        count = next((count for count in counts if isinstance(count, int) and count > 0), None)
+        spec = Follow(media, frame_rate(source, self.task.data), tuple(tracks), count)
+        return Call("follow", spec, Lane.VIDEO, Urgency.NOW, media.key, _prompt_key(media, tracks[0].id))
+
+    def _latest_draft(self) -> list[Entry]:
+        drafts = parse(bytes(self.task.drafts), list[Draft])
+        return max(drafts, key=lambda draft: draft.updated_at).result if drafts else []
+
     def _sources(self, tag: str) -> list[Source]:
         return [source for source in self.config.sources if source.tag == tag]
 
     def _locate(self, value: object) -> Media:
         return locate(value, self.task.id, self.project_id)
+
+
+def _prompt_key(media: Media, region_id: str) -> str:
+    """A region's id is random and made in the browser, so it names one person's one object."""
+    return blake2b(f"{media.key} {region_id}".encode(), digest_size=16).hexdigest() if region_id else ""

@@ -3,7 +3,6 @@
 import io
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from statistics import fmean
 
 from backend import limits
 from backend.jobs.finding import Found, find
@@ -11,16 +10,12 @@ from backend.jobs.specs import Preannotate, Search, model_version
 from backend.label_studio.download import Downloader
 from backend.label_studio.images import decode_image
 from backend.label_studio.media import Media, described
-from backend.label_studio.protocol import Prediction, Result
+from backend.label_studio.protocol import Prediction, Result, as_prediction
 from backend.label_studio.results import Canvas
 from backend.pool.assignment import Assignment
 from model_adapters.clicks import segment, zoom_window
 from model_adapters.interfaces import Detector, Embedding, Logits, Prompt, Segmenter
 from model_adapters.masks import PixelBox
-
-
-def as_prediction(results: list[Result], version: str) -> Prediction:
-    return Prediction(results, fmean([result["score"] for result in results] or [0]), version)
 
 
 @dataclass(frozen=True)

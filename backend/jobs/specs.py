@@ -2,6 +2,7 @@
 
 import msgspec
 
+from backend.label_studio.keyframes import Track
 from backend.label_studio.media import Media
 from backend.label_studio.targets import Query, Target
 from model_adapters.interfaces import Prompt
@@ -43,3 +44,17 @@ class Preannotate(msgspec.Struct, frozen=True):
     searches: tuple[Search, ...]
     threshold_scale: float | None = None
     """For scoring: ignore the config's thresholds, and use this share of the detector's default."""
+
+
+class Follow(msgspec.Struct, frozen=True):
+    media: Media
+    rate: float
+    tracks: tuple[Track, ...]
+    frames_count: int | None = None
+    """As the editor counts them."""
+
+
+class Discover(msgspec.Struct, frozen=True):
+    media: Media
+    rate: float
+    queries: tuple[Query, ...]

@@ -12,11 +12,13 @@ from backend.jobs.embeddings import Embeddings
 from backend.jobs.environment import yield_to_clicks
 from backend.jobs.models import Models
 from backend.jobs.preannotate import Preannotator
-from backend.jobs.specs import Click, Preannotate, Warm
+from backend.jobs.specs import Click, Discover, Follow, Preannotate, Warm
+from backend.jobs.video.tracking import Tracking
 from backend.label_studio.download import Downloader
 from backend.pool.assignment import Assignment
 from backend.pool.consumer import JobFunction
 from backend.pool.host import Host
+from backend.pool.presence import ModelInfo
 from backend.pool.queues import Lane
 from backend.settings import Settings
 from backend.wiring import label_studio_access
@@ -41,11 +43,20 @@ def _batch(_: Settings, host: Host, models: Models, downloader: Downloader) -> d
     yield_to_clicks()
     preannotator = Preannotator(models.detector, models.segmenter, downloader)
     host.presence.version = preannotator.version
+    host.presence.default_threshold = models.detector.default_threshold
     return {"preannotate": _typed(preannotator.preannotate, Preannotate)}
+
+
+def _video(settings: Settings, host: Host, models: Models, downloader: Downloader) -> dict[str, JobFunction]:
+    yield_to_clicks()
+    # A worker that holds no model yet still shows which device it will ask for.
+    host.presence.models = [ModelInfo("tracker", settings.segmenter, str(settings.placement), "")]
+    tracking = Tracking(settings, models, downloader, host.count)
+    return {"follow": _typed(tracking.follow, Follow), "discover": _typed(tracking.discover, Discover)}
 
 
 def _typed(function: Callable[[Any, Assignment], Any], spec: type) -> JobFunction:
     return lambda payload, job: function(msgspec.convert(payload, spec), job)
 
 
-_LANES = {Lane.INTERACTIVE: _interactive, Lane.BATCH: _batch, Lane.VIDEO: lambda *_: {}}
+_LANES = {Lane.INTERACTIVE: _interactive, Lane.BATCH: _batch, Lane.VIDEO: _video}

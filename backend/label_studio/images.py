@@ -4,7 +4,7 @@ import io
 import struct
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from backend import limits
 from backend.errors import MediaError
@@ -34,7 +34,7 @@ def decode_image(data: bytes, name: str) -> Image.Image:
         image.load()
         turn = _UPRIGHT.get(_orientation(image))
         rgb = _to_rgb(image)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise MediaError(
             f"{name} is not an image in one of these formats: {', '.join(_FORMATS)}. Check what its URL serves."
         ) from None

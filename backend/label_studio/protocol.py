@@ -1,5 +1,6 @@
 """The parts of Label Studio's requests that matter. The rest, such as the inlined annotations, is skipped unparsed."""
 
+from statistics import fmean
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +15,8 @@ Result = dict[str, Any]
 class Task(msgspec.Struct):
     data: dict[str, Any]
     id: int | None = None
+    drafts: msgspec.Raw = msgspec.Raw(b"[]")
+    """Parsed only for video, since it may hold megabytes of masks."""
 
 
 class Entry(msgspec.Struct):
@@ -32,6 +35,10 @@ class Entry(msgspec.Struct):
 
 class Context(msgspec.Struct):
     result: list[Entry] = []
+
+
+class Draft(Context):
+    updated_at: str = ""
 
 
 class Params(msgspec.Struct):
@@ -78,6 +85,10 @@ class Prediction(msgspec.Struct):
     result: list[Result]
     score: float
     model_version: str
+
+
+def as_prediction(results: list[Result], version: str) -> Prediction:
+    return Prediction(results, fmean([result.get("score", 0) for result in results] or [0]), version)
 
 
 def parse(body: bytes, kind: type[Body]) -> Body:

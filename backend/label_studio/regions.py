@@ -49,8 +49,8 @@ def _shape(entry: Entry, size_wh: tuple[int, int]) -> tuple[Box, Mask | None] | 
     if value.get("rle"):
         mask = rle.decode(value["rle"], size_wh)
     elif value.get("imageDataURL"):
-        picture = Image.open(io.BytesIO(read_data_uri(value["imageDataURL"])))
-        mask = Mask.from_array(np.array(picture.convert("RGBA").resize(size_wh).getchannel("A")) > 127)
+        picture = Image.open(io.BytesIO(read_data_uri(value["imageDataURL"]))).convert("RGBA")
+        mask = Mask.from_array(np.array(picture.resize(size_wh).getchannel("A")) > 127)
     elif (
         len(points := value.get("points") or [(vertex["x"], vertex["y"]) for vertex in value.get("vertices", [])]) >= 3
     ):

@@ -117,13 +117,13 @@ class Outputs:
             )
 
     def _target(self, control: Control, holder: Control | None, label: Label | None) -> Target:
-        labels_name = control.name if control.has_own_labels else holder and holder.name
+        labels_name = control.name if control.has_own_labels else holder.name if holder else None
         shape = cast(Shape, control.shape)
         return Target(
             shape,
             control.name,
             self._source.name,
-            label and label.stored,
+            label.stored if label else None,
             labels_name,
             control.rotated,
             control.polygon_detail,

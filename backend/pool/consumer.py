@@ -30,7 +30,7 @@ class _TableJob(Job):
     """A job that can name nothing but a row of its worker's table: no import path, callback or webhook."""
 
     consumers: "Consumers"
-    success_callback = failure_callback = stopped_callback = None  # type: ignore[assignment]
+    success_callback = failure_callback = stopped_callback = None
 
     @property
     def func(self) -> Callable[..., Any]:
@@ -52,7 +52,7 @@ class _LeftToWatchdog(BaseDeathPenalty):
 
 
 class _ThreadWorker(SimpleWorker):
-    death_penalty_class = _LeftToWatchdog  # type: ignore[assignment]
+    death_penalty_class = _LeftToWatchdog
     max_connection_wait_time = 1.0
 
     def _install_signal_handlers(self) -> None:

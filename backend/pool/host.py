@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +16,7 @@ from backend.pool.consumer import Consumers, JobFunction
 from backend.pool.model_thread import ModelThread, Ticket
 from backend.pool.presence import BEAT_S, Presence, announce, withdraw
 from backend.pool.queues import Lane, Urgency, connect, queue_name
+from backend.pool.supervisor import stop_signal
 from backend.pool.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -47,9 +47,7 @@ class Host:
 
     def serve(self, load: Callable[[], Mapping[str, JobFunction]]) -> NoReturn:
         """Call `load` on the model thread until it succeeds, then run the functions it gave until told to stop."""
-        stop = threading.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stop.set())
+        stop = stop_signal()
         threading.Thread(target=self._start, args=(load,), name="start", daemon=True).start()
         self._beat()
         while not stop.wait(BEAT_S):

@@ -1,6 +1,7 @@
 """The state of the pool, as the status page, the status command and the metrics show it."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backend.pool.board import Problem, Run, active_runs, latest_problems
@@ -13,7 +14,7 @@ from backend.pool.queues import QUEUED_URGENCIES, Lane
 class Table:
     title: str
     columns: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,11 @@ class Overview:
     problems: list[Problem]
 
     def tables(self) -> list[Table]:
-        models = [(worker.slot, one.name, one.asked, one.actual) for worker in self.workers for one in worker.models]
+        models = [
+            (worker.slot, one.name, one.asked, one.actual or "not loaded until needed")
+            for worker in self.workers
+            for one in worker.models
+        ]
         runs = [(str(run.project), run.source, f"{run.done} of {run.total}", str(run.failed)) for run in self.runs]
         errors = [
             (time.strftime("%b %d %H:%M:%S", time.localtime(one.at)), one.where, one.message) for one in self.problems

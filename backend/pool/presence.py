@@ -19,7 +19,7 @@ class ModelInfo(msgspec.Struct, frozen=True):
     role: str
     name: str
     asked: str
-    actual: str = ""
+    actual: str
     """Empty until the model is loaded."""
 
 
@@ -33,6 +33,7 @@ class Presence(msgspec.Struct):
     state: Literal["loading", "ready", "failed", "stopping"] = "loading"
     problem: str = ""
     version: str = ""
+    default_threshold: float = 0
     models: list[ModelInfo] = []
     counters: dict[str, float] = {}
 

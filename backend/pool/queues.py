@@ -45,8 +45,13 @@ def latest_key(prompt_key: str) -> str:
 class JsonSerializer:
     """RQ's default is pickle, which would let whoever can write to Redis run code."""
 
-    dumps = staticmethod(msgspec.json.encode)
-    loads = staticmethod(msgspec.json.decode)
+    @staticmethod
+    def dumps(value: Any, /) -> bytes:
+        return msgspec.json.encode(value)
+
+    @staticmethod
+    def loads(data: bytes, /) -> Any:
+        return msgspec.json.decode(data)
 
 
 class Reply(msgspec.Struct, omit_defaults=True):

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import IO
 
 log = logging.getLogger(__name__)
 
@@ -17,13 +18,19 @@ _STOP_S = 8
 _FIRST_WAIT_S, _MAX_WAIT_S, _HEALTHY_S = 0.5, 30, 20
 
 
-class Child:
-    """A fresh interpreter, restarted with a growing delay whenever it ends."""
+def module_command(module: str, *arguments: str) -> list[str]:
+    # -P: a folder named `backend` in the user's working directory must not stand in for ours.
+    return [sys.executable, "-P", "-m", module, *arguments]
 
-    def __init__(self, name: str, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
+
+class Child:
+    """A process that is restarted, with a growing delay, whenever it ends."""
+
+    def __init__(
+        self, name: str, command: Sequence[str], environment: Mapping[str, str], log_file: IO[bytes] | None = None
+    ) -> None:
         self.name = name
-        # -P: a folder named `backend` in the user's working directory must not stand in for ours.
-        self._command = [sys.executable, "-P", *arguments]
+        self._command, self._log_file = command, log_file
         self._environment = {**os.environ, **environment, _SUPERVISED: "1"}
         self._process: subprocess.Popen[bytes] | None = None
         self._start_at = 0.0
@@ -45,7 +52,12 @@ class Child:
         if self._process is None and now >= self._start_at:
             # In a group of its own, Ctrl-C reaches only the supervisor, which stops the children in order.
             self._process = subprocess.Popen(
-                self._command, env=self._environment, stdin=subprocess.PIPE, process_group=0
+                self._command,
+                env=self._environment,
+                stdin=subprocess.PIPE,
+                stdout=self._log_file,
+                stderr=self._log_file,
+                process_group=0,
             )
             self._start_at = now
 
@@ -67,6 +79,16 @@ class Child:
         self._process.stdin.close()
         self._process.wait()
         self._process = None
+
+
+def stop_signal() -> threading.Event:
+    """An event that Ctrl-C, SIGTERM or a closed terminal sets."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it on purpose.
+            # Set from another thread: a handler may interrupt the main thread while that holds the event's lock.
+            signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop
 
 
 def stop_with_supervisor() -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
@@ -9,11 +10,11 @@ from backend.errors import InputError
 from backend.jobs.planning import Planner
 from backend.label_studio.api import Api, predicted_by
 from backend.label_studio.config import parse_config
-from backend.label_studio.protocol import Prediction, Task
+from backend.label_studio.protocol import Prediction, Task, as_prediction
 from backend.label_studio.targets import Outputs
 from backend.pool.board import Run
-from backend.pool.client import Pool
-from backend.pool.presence import EXPIRY_S, ready_in
+from backend.pool.client import Call, Pool
+from backend.pool.presence import EXPIRY_S, Presence, ready_in
 from backend.pool.queues import Lane, Urgency
 from backend.projects.bulk import PATIENCE_S, Outcome, patiently, run_prediction, stream
 from backend.projects.runs import stored
@@ -22,10 +23,10 @@ from backend.projects.storing import Store
 _TASKS_PER_PAGE = 50
 
 
-def pool_version(pool: Pool) -> str:
-    """The model version of the batch lane, once it has loaded."""
+def batch_worker(pool: Pool) -> Presence:
+    """One that stands for the batch lane's models, once they have loaded."""
     loading = any(worker.lane == Lane.BATCH and worker.state == "loading" for worker in pool.workers())
-    return patiently(lambda: ready_in(Lane.BATCH, pool.workers())[0].version, PATIENCE_S if loading else EXPIRY_S)
+    return patiently(lambda: ready_in(Lane.BATCH, pool.workers())[0], PATIENCE_S if loading else EXPIRY_S)
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Annotation:
             raise InputError(
                 "The project has no labels to detect. Add labels to an output control, or remove model_skip."
             )
-        self.version = pool_version(self.pool)
+        self.version = batch_worker(self.pool).version
 
     def task_ids(self, view_id: int | None, limit: int | None) -> list[int]:
         filters = [] if self.overwrite else [predicted_by(self.version, present=False)]
@@ -58,11 +59,20 @@ class Annotation:
 
     def _tasks(self, task_ids: list[int]) -> Iterator[Task]:
         for start in range(0, len(task_ids), _TASKS_PER_PAGE):
-            among = task_ids[start : start + _TASKS_PER_PAGE]
-            yield from msgspec.convert(
-                patiently(lambda among=among: self.api.page(self.project_id, among=among)), list[Task]
-            )  # type: ignore[misc]
+            page = partial(self.api.page, self.project_id, among=task_ids[start : start + _TASKS_PER_PAGE])
+            yield from msgspec.convert(patiently(page), list[Task])
 
     def _predict(self, task: Task) -> Prediction | None:
-        call = Planner(self.config, task, self.project_id).preannotation(Urgency.BULK)
-        return patiently(lambda: run_prediction(self.pool, call))
+        planner = Planner(self.config, task, self.project_id)
+        parts = [self._finish(call) for call in (planner.preannotation(Urgency.BULK), *planner.discoveries()) if call]
+        return (
+            as_prediction([result for part in parts for result in part.result], parts[0].model_version)
+            if parts
+            else None
+        )
+
+    def _finish(self, call: Call) -> Prediction:
+        """A video takes many jobs, each of which goes on where the last one stopped."""
+        while (prediction := patiently(lambda: run_prediction(self.pool, call))) is None:
+            pass
+        return prediction

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -61,7 +62,7 @@ def patiently(function: Callable[[], Value], patience_s: float = PATIENCE_S) -> 
 
 
 def run_prediction(pool: Pool, call: Call | None, timeout_s: float = TASK_TIMEOUT_S) -> Prediction | None:
-    return msgspec.convert(pool.run(call, timeout_s), Prediction) if call else None
+    return msgspec.convert(pool.run(call, timeout_s), Prediction | None) if call else None
 
 
 def stream(
@@ -97,7 +98,8 @@ def stream(
 def _window(pool: Pool) -> int:
     """One task computing and one downloading for each worker, and one in the queue."""
     try:
-        workers = sum(worker.lane == Lane.BATCH for worker in pool.workers())
+        lanes = Counter(worker.lane for worker in pool.workers())
+        workers = max(lanes[Lane.BATCH], lanes[Lane.VIDEO])
     except UnavailableError:
         workers = 1
     return min(2 * max(workers, 1) + 1, _MAX_IN_FLIGHT)

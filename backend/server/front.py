@@ -9,9 +9,17 @@ from backend.errors import DeadlineError, InputError, SamdinoError, SupersededEr
 from backend.jobs.planning import Planner
 from backend.jobs.specs import model_version
 from backend.label_studio.config import parse_config
-from backend.label_studio.protocol import Context, Prediction, PredictRequest, SetupRequest, Task, WebhookRequest
+from backend.label_studio.protocol import (
+    Context,
+    Prediction,
+    PredictRequest,
+    SetupRequest,
+    Task,
+    WebhookRequest,
+    as_prediction,
+)
 from backend.pool.board import report_problem
-from backend.pool.presence import Presence, ready_in
+from backend.pool.presence import ready_in
 from backend.pool.queues import Lane, Urgency
 from backend.projects.bulk import stream
 from backend.server.backlog import Backlog
@@ -50,11 +58,10 @@ class Front:
             self._lookahead.hint(request.project.id, request.task.id if request.task else None)
         return {"status": "ok"}
 
-    def readiness(self) -> list[Presence]:
+    def check_ready(self) -> None:
         workers = self.pool.workers()
         ready_in(Lane.INTERACTIVE, workers)
         self.version = ready_in(Lane.BATCH, workers)[0].version
-        return workers
 
     def predict(self, request: PredictRequest) -> Json:
         if not request.tasks:
@@ -69,7 +76,8 @@ class Front:
     def _interact(self, request: PredictRequest, context: Context) -> Json:
         if len(request.tasks) != 1:
             raise InputError("A request with a context must hold exactly one task.")
-        task, results = request.tasks[0], []
+        task = request.tasks[0]
+        results: list[Json] = []
         planner = Planner(parse_config(request.label_config), task, request.project_id)
         if call := planner.interactive(context.result):
             with suppress(SupersededError):  # The editor has already dropped this request.
@@ -78,8 +86,7 @@ class Front:
             self._lookahead.hint(request.project_id, task.id)
         for complaint in planner.complaints:
             self._report(request, task, complaint)
-        score = max((result.get("score", 0) for result in results), default=0)
-        return {"results": [Prediction(results, score, self.version)]}
+        return {"results": [as_prediction(results, self.version)]}
 
     def _preannotate(self, request: PredictRequest) -> Json:
         deadline = time.monotonic() + self._timeout_s

@@ -5,6 +5,7 @@ import secrets
 
 from backend import limits
 from backend.errors import SamdinoError, TooLargeError
+from backend.settings import Settings
 
 _OPEN_PATHS = ("/", "/health", "/ready", "/webhook")  # Label Studio sends no credentials to the webhook.
 _WEBHOOK_MB = 8
@@ -14,13 +15,13 @@ class UnauthorizedError(SamdinoError):
     status = 401
 
 
-class ForeignPageError(SamdinoError):
+class ForbiddenCallerError(SamdinoError):
     status = 403
 
 
 def admit(path: str, authorization: str | None, origin: str | None, basic_auth: tuple[str, str] | None) -> None:
     if origin is not None:
-        raise ForeignPageError("Web pages may not call this backend. Call it from Label Studio's server.")
+        raise ForbiddenCallerError("Web pages may not call this backend. Call it from Label Studio's server.")
     if basic_auth and path not in _OPEN_PATHS:
         scheme, _, given = (authorization or "").partition(" ")
         pair = ":".join(basic_auth)
@@ -38,7 +39,9 @@ def check_size(path: str, size: int) -> None:
         raise TooLargeError(f"The request is larger than {limit_mb} MB. Select fewer tasks, or use `samdino annotate`.")
 
 
-def error_headers(error: SamdinoError) -> dict[str, str]:
-    return (
-        {"WWW-Authenticate": 'Basic realm="samdino", charset="UTF-8"'} if isinstance(error, UnauthorizedError) else {}
-    )
+def admit_peer(address: str, settings: Settings) -> None:
+    """For a host whose listening address is not ours to choose."""
+    if not settings.allows(address):
+        raise ForbiddenCallerError(
+            "Other machines need Basic auth. Set BASIC_AUTH_USER and BASIC_AUTH_PASS on the backend."
+        )

@@ -10,10 +10,10 @@ def status_page(front: Front) -> str:
     verdict, tables = "Ready.", []
     try:
         tables = overview(front.pool).tables()
-        front.readiness()
+        front.check_ready()
     except UnavailableError as error:
         verdict = f"Not ready. {error}"
-    rows: list[tuple[str, ...]] = [
+    rows = [
         (kind, str(count), f"{median_s * 1000:.0f} ms", f"{p95_s * 1000:.0f} ms")
         for kind, count, median_s, p95_s in front.metrics.latencies()
     ]

@@ -21,8 +21,10 @@ def attend_in_chunks(queries: Tensor, keys: Tensor, values: Tensor, pause: Calla
     for chunk in (queries * queries.shape[1] ** -0.5).split(rows):
         pause()
         if fused:
-            tensors = (tensor[None, None] for tensor in (chunk, keys, values))
-            outputs.append(functional.scaled_dot_product_attention(*tensors, scale=1.0)[0, 0])
+            mixed = functional.scaled_dot_product_attention(
+                chunk[None, None], keys[None, None], values[None, None], scale=1.0
+            )
+            outputs.append(mixed[0, 0])
         else:
             outputs.append(linear(linear(chunk, keys).softmax(-1), values_by_channel))
     return torch.cat(outputs)

@@ -17,7 +17,7 @@ _QUERIES_PER_CHUNK = 2048
 class DeformableSampling(stock.MultiScaleDeformableAttention):
     """Bilinear sampling and the weighted sum as one `embedding_bag`, in place of `grid_sample`, stack and multiply."""
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         value: Tensor,
         _: Tensor,

@@ -32,7 +32,7 @@ class Attention(stock.Sam2MultiScaleAttention):
         ]
         if windows == 1 and height * width >= _MANY_KEYS:
             per_head = zip(*(tensor[0] for tensor in heads), strict=True)
-            mixed = torch.cat([attend_in_chunks(*head, pause=self.pause) for head in per_head], -1)
+            mixed = torch.cat([attend_in_chunks(q, k, v, self.pause) for q, k, v in per_head], -1)
         else:
             mixed = functional.scaled_dot_product_attention(*heads).transpose(1, 2)
         return self.proj(mixed.reshape(shape))

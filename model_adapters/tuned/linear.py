@@ -6,6 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 from model_adapters.tuned.replace import replace
 
@@ -31,7 +32,7 @@ def summed_products(left: Tensor, right: Tensor) -> Tensor:
     if not onednn_is_faster(right.dtype):
         return left.T @ right
     shape = (left.shape[1], right.shape[1], 1, 1)
-    return nn.grad.conv2d_weight(_row_of_pixels(right), shape, _row_of_pixels(left.to(right.dtype)), _STRIDE).flatten(1)
+    return conv2d_weight(_row_of_pixels(right), shape, _row_of_pixels(left.to(right.dtype)), _STRIDE).flatten(1)
 
 
 def _row_of_pixels(tokens: Tensor) -> Tensor:

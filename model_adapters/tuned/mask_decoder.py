@@ -46,7 +46,7 @@ class MaskEmbedding(stock.Sam2MaskEmbedding):
 
 
 class MaskDecoder(stock.Sam2MaskDecoder):
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         image_embeddings: Tensor,
         image_positional_embeddings: Tensor,

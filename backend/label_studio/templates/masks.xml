@@ -3,7 +3,7 @@
     $labels
   </Labels>
   <Image name="image" value="$$image" zoom="true" zoomControl="true"/>
-  <Brush name="mask" toName="image" smart="false"/>
   <KeyPoint name="point" toName="image" smart="true" smartOnly="true"/>
   <Rectangle name="prompt_box" toName="image" smart="true" smartOnly="true"/>
+  <Brush name="mask" toName="image" smart="false"/>
 </View>

@@ -1,0 +1,87 @@
+"""`samdino evaluate`"""
+
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from backend.cli.options import OptionalProject, with_settings
+from backend.cli.output import say, show_table, with_progress
+from backend.errors import InputError
+from backend.label_studio.config import parse_config
+from backend.label_studio.config_edit import with_thresholds
+from backend.label_studio.download import Downloader
+from backend.label_studio.templates import TemplateName, label_config
+from backend.projects.annotation import batch_worker
+from backend.projects.evaluation.evaluation import COLUMNS, Evaluation
+from backend.projects.evaluation.report import report as report_html
+from backend.projects.evaluation.samples import CocoFile, Sample, project_samples
+from backend.settings import Settings
+from backend.wiring import label_studio_api, pool_client
+
+
+@with_settings("port", "media_hosts")
+def evaluate(
+    settings: Settings,
+    project: OptionalProject = None,
+    coco: Annotated[
+        Path | None, typer.Option(help="A COCO file to score against, with its images beside it or in images/.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Use only this many tasks.")] = None,
+    apply: Annotated[
+        bool, typer.Option("--apply", help="Write the proposed thresholds into the project's label config.")
+    ] = False,
+    report: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Write curves and the worst misses to this HTML file.")
+    ] = None,
+) -> None:
+    """Score the models against work that is already annotated, and propose a threshold for each label."""
+    api, pool = label_studio_api(settings), pool_client(settings)
+    samples: Iterable[Sample]
+    if project and not coco:
+        xml, (total, samples) = api.project(project)["label_config"], project_samples(api, project)
+    elif coco and not project and not apply:
+        file = CocoFile.read(coco)
+        template = TemplateName.MASKS if any(one.segmentation for one in file.annotations) else TemplateName.BOXES
+        xml, total, samples = (
+            label_config(template, [one.name for one in file.categories]),
+            len(file.images),
+            file.samples(coco.parent),
+        )
+    else:
+        raise InputError("Pass either --project N or --coco FILE. --apply needs a project.")
+    if not total:
+        raise InputError("There is nothing to score against. Annotate some tasks first.")
+    if report:
+        report.parent.mkdir(parents=True, exist_ok=True)
+
+    evaluation = Evaluation(pool, parse_config(xml), batch_worker(pool).default_threshold, project)
+    for _ in with_progress(evaluation.run(islice(samples, limit)), min(total, limit or total)):
+        pass
+    scores = evaluation.label_scores()
+    show_table("Labels", COLUMNS, [score.row() for score in scores])
+    say(evaluation.summary(scores))
+    if report:
+        report.write_text(
+            report_html(evaluation, scores, Downloader(api.access, settings.media_hosts, settings.download_timeout)),
+            "utf-8",
+        )
+        say(f"Wrote {report}")
+    proposed = {score.label: score.proposal.threshold for score in scores if score.proposal.threshold}
+    if apply and project and proposed:
+        # Read again, since somebody may have edited it meanwhile.
+        api.call(
+            "PATCH",
+            f"/api/projects/{project}/",
+            {"label_config": with_thresholds(api.project(project)["label_config"], proposed)},
+        )
+        say(
+            f"Set the threshold of {len(proposed)} labels. `samdino annotate --project {project} --overwrite` renews the predictions."
+        )
+    elif apply:
+        say("No threshold was proposed, so the config is unchanged.")
+    if evaluation.failures:
+        show_table("Not scored", ("Task", "Reason"), evaluation.failures)
+        raise typer.Exit(1)

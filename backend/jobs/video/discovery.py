@@ -1,0 +1,110 @@
+"""Pre-annotating a video: detect on sampled frames, and track each object once."""
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from backend import limits
+from backend.jobs.finding import Found, find
+from backend.jobs.video.following import Follower, Leg
+from backend.label_studio.keyframes import Track, thin
+from backend.label_studio.protocol import Result
+from backend.label_studio.results import new_id
+from backend.label_studio.targets import Query
+from model_adapters.boxes import areas, ious, overlaps, stack
+from model_adapters.interfaces import Box, Detector
+
+DETECT_EVERY_S = 1
+GONE_AFTER_S = 5
+_SAME_IOU, _SAME_INSIDE = 0.5, 0.7
+
+
+@dataclass
+class _Object:
+    found: Found
+    onward: Leg
+    back: Leg
+    last_seen: int
+
+
+def discover(follower: Follower, detector: Detector, queries: Sequence[Query]) -> Generator[None, None, list[Result]]:
+    """Yields after every step, and returns the tracks."""
+    video, rate, stride = follower.video, follower.rate, follower.stride
+    last = video.count(rate)
+    every = max(round(DETECT_EVERY_S * rate / stride), 1) * stride
+    objects: list[_Object] = []
+    active: list[_Object] = []
+    for frame in video.frames(sorted({*range(1, last, stride), last}), rate):
+        for one in active:
+            follower.step(one.onward, frame)
+            one.last_seen = frame.number if one.onward.boxes[frame.number] else one.last_seen
+            yield
+        for one in [one for one in active if frame.number - one.last_seen > GONE_AFTER_S * rate]:
+            one.onward.state = None
+            active.remove(one)
+        if (frame.number - 1) % every and frame.number != last:
+            continue
+        entering = []
+        for found in find(detector, frame.image(), queries):
+            if len(active) < limits.TRACKS and not any(
+                _is_same(found, one.onward.boxes[frame.number], one.found) for one in active
+            ):
+                entering.append(
+                    one := _Object(
+                        found, Leg(frame.number, found.box, 1), Leg(frame.number, found.box, -1), frame.number
+                    )
+                )
+                follower.step(one.onward, frame)
+                active.append(one)
+            yield
+        yield from _back_to_entry(follower, [one.back for one in entering], frame.number)
+        for one in entering:
+            one.back.state = None
+        objects += entering
+    return [_result(one, last, video.duration_s) for one in _without_doubles(objects)]
+
+
+def _back_to_entry(follower: Follower, legs: list[Leg], start: int) -> Iterator[None]:
+    """An object may have been in view before the detector saw it."""
+    if not legs or start == 1:
+        return
+    for frame in follower.video.frames_backwards([start, *reversed(range(1, start, follower.stride))], follower.rate):
+        for leg in legs:
+            follower.step(leg, frame)
+            yield
+        if not (legs := [leg for leg in legs if leg.boxes[frame.number]]):
+            return
+
+
+def _is_same(found: Found, tracked: Box | None, first_found: Found) -> bool:
+    if tracked is None:
+        return False
+    one, other = pair = stack([found.box, tracked])
+    nested = found.target == first_found.target and overlaps(one, other) > _SAME_INSIDE * areas(pair).min()
+    return bool(nested or ious(one, other) > _SAME_IOU)
+
+
+def _boxes(one: _Object) -> dict[int, Box | None]:
+    return one.back.boxes | one.onward.boxes
+
+
+def _without_doubles(objects: list[_Object]) -> list[_Object]:
+    """An object that is detected while its track has lost it gets a second track, until the first finds it again."""
+    kept: list[_Object] = []
+    for one in objects:
+        own = {frame: box for frame, box in _boxes(one).items() if box}
+        for other in kept:
+            shared = {frame: box for frame in own if (box := other.onward.boxes.get(frame))}
+            if shared and np.median(ious(stack(shared.values()), stack(own[frame] for frame in shared))) > _SAME_INSIDE:
+                other.onward.boxes |= {frame: box for frame, box in own.items() if frame not in shared}
+                break
+        else:
+            kept.append(one)
+    return kept
+
+
+def _result(one: _Object, frames_count: int, duration_s: float) -> Result:
+    target = one.found.target
+    track = Track(new_id(), target.from_name, target.to_name, [target.label or ""], thin(_boxes(one), "detector"))
+    return track.result(frames_count, duration_s) | {"score": one.found.score}

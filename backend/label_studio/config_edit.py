@@ -1,0 +1,33 @@
+"""Writing thresholds into a label config, and leaving every other byte of it alone."""
+
+import re
+from collections.abc import Mapping
+
+from backend.label_studio.config import parse_config
+from backend.label_studio.targets import Outputs
+
+_TAG_NAME = re.compile(rb"<[^\s/>]+")
+_ATTRIBUTE = re.compile(rb"""\s+([^\s=/>]+)\s*=\s*("[^"]*"|'[^']*')""")
+_THRESHOLD = b"model_score_threshold"
+
+
+def with_thresholds(xml: str, thresholds: Mapping[str, float]) -> str:
+    """`thresholds` are by the spelling that results use. Each goes on the `<Label>` that pre-annotation reads."""
+    config, edits = parse_config(xml), {}
+    for outputs in (Outputs(config, source) for source in config.sources):
+        used = {(query.target.labels_name, query.target.label) for query in outputs.queries()}
+        for _, holder, label in outputs.choices():
+            if (holder.name, label.stored) in used and label.stored in thresholds and label.offset is not None:
+                edits[label.offset] = thresholds[label.stored]
+    data = xml.encode()
+    for offset, threshold in sorted(edits.items(), reverse=True):
+        name = _TAG_NAME.match(data, offset)
+        assert name is not None
+        position, number = name.end(), f"{threshold:g}".encode()
+        while (attribute := _ATTRIBUTE.match(data, position)) and attribute[1].lower() != _THRESHOLD:
+            position = attribute.end()
+        if attribute:
+            data = data[: attribute.start(2) + 1] + number + data[attribute.end(2) - 1 :]
+        else:
+            data = data[:position] + b' %s="%s"' % (_THRESHOLD, number) + data[position:]
+    return data.decode()

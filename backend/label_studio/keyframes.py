@@ -1,0 +1,156 @@
+"""Video tracks as the editor stores them, and how to tell the annotator's keyframes from the tracker's."""
+
+from collections.abc import Mapping, Sequence
+from hashlib import blake2b
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from backend import limits
+from backend.errors import InputError
+from backend.label_studio.config import Source
+from backend.label_studio.prompts import Geometry
+from backend.label_studio.protocol import Entry, Result
+from backend.label_studio.task_data import fill
+from model_adapters.boxes import ious
+from model_adapters.interfaces import Box
+
+THINNING_IOU = 0.9
+"""The editor's interpolation between our keyframes overlaps every tracked box at least this much."""
+_DEFAULT_RATE = 24.0
+
+
+class Stamp(msgspec.Struct, frozen=True):
+    """Left on each keyframe that the tracker writes. The editor keeps it, and it stops matching when the box is moved."""
+
+    frame: int
+    enabled: bool
+    box: str
+    origin: str
+    """The fingerprint of the annotator's keyframe that it was tracked from."""
+
+
+class Keyframe(msgspec.Struct, frozen=True):
+    frame: Annotated[int, msgspec.Meta(ge=1)]
+    x: float
+    y: float
+    width: float
+    height: float
+    rotation: float = 0
+    enabled: bool = True
+    tracked: Stamp | msgspec.UnsetType = msgspec.UNSET
+
+    @classmethod
+    def from_tracker(cls, frame: int, box: Box, enabled: bool, origin: str) -> "Keyframe":
+        percent = [round(100 * value, 3) for value in (box.left, box.top, box.right - box.left, box.bottom - box.top)]
+        plain = cls(frame, percent[0], percent[1], percent[2], percent[3], 0, enabled)
+        return msgspec.structs.replace(plain, tracked=Stamp(frame, enabled, plain.fingerprint, origin))
+
+    @property
+    def fingerprint(self) -> str:
+        numbers = " ".join(
+            f"{value:.3f}" for value in (self.frame, self.x, self.y, self.width, self.height, self.rotation)
+        )
+        return blake2b(numbers.encode(), digest_size=4).hexdigest()
+
+    @property
+    def origin(self) -> str | None:
+        """None if the annotator made or changed this keyframe."""
+        stamp = self.tracked
+        return stamp.origin if stamp and (stamp.box, stamp.enabled) == (self.fingerprint, self.enabled) else None
+
+    def as_prompt(self) -> "Keyframe":
+        """An annotator's keyframe without what it inherited from ours. Correcting our last box does not mean "stop here"."""
+        ended_by_us = bool(self.tracked and self.tracked.frame == self.frame and not self.tracked.enabled)
+        return msgspec.structs.replace(self, enabled=self.enabled or ended_by_us, tracked=msgspec.UNSET)
+
+    def box(self, size_wh: tuple[int, int]) -> Box:
+        return Geometry(self.x, self.y, self.width, self.height, self.rotation).upright_box(size_wh)
+
+
+class Track(msgspec.Struct, frozen=True):
+    id: str
+    from_name: str
+    to_name: str
+    labels: list[str]
+    sequence: list[Keyframe]
+
+    def result(self, frames_count: int, duration_s: float) -> Result:
+        value = {"framesCount": frames_count, "duration": duration_s, "sequence": self.sequence, "labels": self.labels}
+        return {
+            "id": self.id,
+            "from_name": self.from_name,
+            "to_name": self.to_name,
+            "type": "videorectangle",
+            "value": value,
+        }
+
+
+def read_tracks(entries: Sequence[Entry], source: Source) -> list[Track]:
+    """The tracks on the video that have a keyframe of the annotator's to follow."""
+    try:
+        tracks = [
+            msgspec.convert(
+                {"labels": [], **entry.value, "id": entry.id, "from_name": entry.from_name, "to_name": entry.to_name},
+                Track,
+            )
+            for entry in entries
+            if entry.type == "videorectangle" and entry.to_name == source.name
+        ]
+    except msgspec.ValidationError as error:
+        raise InputError(f"A video track cannot be read: {error}.") from None
+    if len(tracks) > limits.TRACKS:
+        raise InputError(f"There are more than {limits.TRACKS} tracks to follow at once. Use several labels.")
+    return [track for track in tracks if any(keyframe.origin is None for keyframe in track.sequence)]
+
+
+def frame_rate(source: Source, data: Mapping[str, Any]) -> float:
+    """What the editor makes of the tag's `frameRate`, nonsense included, since its frame numbers follow from that."""
+    try:
+        rate = float(fill(source.frame_rate, data))
+    except (InputError, TypeError, ValueError):
+        return _DEFAULT_RATE
+    if not 0 < rate < float("inf"):
+        return _DEFAULT_RATE
+    return 1 / rate if rate < 1 else rate
+
+
+def thin(
+    boxes: Mapping[int, Box | None], origin: str, *, fixed: Sequence[int] = (), open_end: bool = False
+) -> list[Keyframe]:
+    """The fewest keyframes, near enough, that reproduce the boxes. None is a frame on which the object is hidden.
+
+    Frames in `fixed` already have a keyframe. With `open_end`, the last box leads on into another keyframe.
+    """
+    stretches: list[dict[int, Box]] = [{}]
+    for frame in sorted(boxes):
+        if box := boxes[frame]:
+            stretches[-1][frame] = box
+        elif stretches[-1]:
+            stretches.append({})
+    keyframes = []
+    for stretch in filter(None, stretches):
+        last, leads_on = max(stretch), open_end and stretch is stretches[-1]
+        if last in fixed and not leads_on and len(boxes) > 1:
+            # Only `enabled: false` hides a box, and that must not be written on the annotator's keyframe.
+            stretch[last + 1], last = stretch[last], last + 1
+        for frame in _corners(stretch):
+            if frame not in fixed:
+                keyframes.append(Keyframe.from_tracker(frame, stretch[frame], frame != last or leads_on, origin))
+    return keyframes
+
+
+def _corners(stretch: Mapping[int, Box]) -> list[int]:
+    """Split at the frame that straight interpolation fits worst, until it fits everywhere."""
+    frames, boxes = np.array(list(stretch)), np.array([box.xyxy for box in stretch.values()])
+    kept, spans = {0, len(frames) - 1}, [(0, len(frames) - 1)]
+    while spans:
+        first, last = spans.pop()
+        if last - first > 1:
+            share = ((frames[first + 1 : last] - frames[first]) / (frames[last] - frames[first]))[:, None]
+            fit = ious(boxes[first] + share * (boxes[last] - boxes[first]), boxes[first + 1 : last])
+            if fit.min() < THINNING_IOU:
+                kept.add(worst := first + 1 + int(fit.argmin()))
+                spans += [(first, worst), (worst, last)]
+    return [int(frames[index]) for index in sorted(kept)]

@@ -1,0 +1,82 @@
+"""Attaching the backend to a project."""
+
+from backend.errors import LabelStudioError
+from backend.label_studio.api import Api, ForbiddenError, Json
+
+TITLE = "samdino"
+
+
+def local_address_refusal(url: str, *settings: str) -> LabelStudioError:
+    return LabelStudioError(
+        f"Label Studio refuses {url} because it is a local address. Start Label Studio with "
+        f"{' and '.join(f'{name}=false' for name in settings)}, then run `samdino connect` again. "
+        "SSRF_PROTECTION_ENABLED applies to the whole instance; the alternative is a public address for the backend."
+    )
+
+
+def find_backend(backends: list[Json], url: str) -> Json | None:
+    return next((one for one in backends if one["url"].rstrip("/") == url), None) or next(
+        (one for one in backends if one["title"] == TITLE), None
+    )
+
+
+def find_webhook(api: Api, project_id: int, url: str) -> Json | None:
+    return next(
+        (one for one in api.call("GET", "/api/webhooks/", project=project_id) if one["url"] == f"{url}/webhook"), None
+    )
+
+
+def create_project(api: Api, title: str, label_config: str) -> tuple[int, bool]:
+    """Give the project's id, and whether it is new. One with this title and config is taken to be an earlier try."""
+    for project in api.call("GET", "/api/projects/", title=title, page_size=100)["results"]:
+        if project["title"] == title and "".join(project["label_config"].split()) == "".join(label_config.split()):
+            return project["id"], False
+    return api.call("POST", "/api/projects/", {"title": title, "label_config": label_config})["id"], True
+
+
+def connect(api: Api, project_id: int, url: str, basic_auth: tuple[str, str] | None) -> list[str]:
+    """Safe to repeat. Gives warnings."""
+    project = api.project(project_id)
+    backends = api.call("GET", "/api/ml/", project=project_id)
+    known = find_backend(backends, url)
+    auth = dict(zip(("basic_auth_user", "basic_auth_pass"), basic_auth or (), strict=False))
+    title = (known and known["title"]) or TITLE
+    body = {
+        "project": project_id,
+        "url": url,
+        "title": title,
+        "is_interactive": True,
+        "auth_method": "BASIC_AUTH" if auth else "NONE",
+        **auth,
+    }
+    try:
+        backend = api.call("PATCH", f"/api/ml/{known['id']}", body) if known else api.call("POST", "/api/ml/", body)
+        # Label Studio adds the webhook and the model version only when a first attempt goes through whole.
+        hook = {
+            "project": project_id,
+            "url": f"{url}/webhook",
+            "send_payload": True,
+            "send_for_all_actions": True,
+            "is_active": True,
+        }
+        if webhook := find_webhook(api, project_id, url) or (
+            known and find_webhook(api, project_id, known["url"].rstrip("/"))
+        ):
+            api.call("PATCH", f"/api/webhooks/{webhook['id']}/", hook)
+        else:
+            api.call("POST", "/api/webhooks/", hook)
+    except ForbiddenError as error:
+        raise local_address_refusal(url, "ML_BLOCK_LOCAL_IP", "SSRF_PROTECTION_ENABLED") from error
+    except LabelStudioError as error:
+        if "health check failed" in str(error):
+            raise LabelStudioError(
+                f"Label Studio cannot reach the backend at {url}. Start `samdino up`, or pass the --url by which Label Studio sees it."
+            ) from None
+        raise
+    if project["show_collab_predictions"] and not project["model_version"]:
+        api.call("PATCH", f"/api/projects/{project_id}/", {"model_version": title})
+    return [
+        f"The project also has the backend {one['title']!r}, and Label Studio asks only the first. Remove it under Settings > Model."
+        for one in backends
+        if one["id"] != backend["id"]
+    ]

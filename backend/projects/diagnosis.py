@@ -1,0 +1,157 @@
+"""Walking the chain from the queue to a real click, up to the first broken link."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from backend import limits
+from backend.errors import InputError, LabelStudioError, SamdinoError
+from backend.jobs.planning import Planner
+from backend.label_studio.api import Api, ForbiddenError, Json
+from backend.label_studio.config import Config, Source, parse_config
+from backend.label_studio.download import Downloader
+from backend.label_studio.images import decode_image
+from backend.label_studio.media import described
+from backend.label_studio.protocol import Entry, Task
+from backend.label_studio.targets import Outputs
+from backend.pool.presence import ready_in
+from backend.pool.queues import Lane
+from backend.projects.connection import find_backend, find_webhook, local_address_refusal
+from backend.settings import Settings
+from backend.wiring import label_studio_api, pool_client
+
+Finding = tuple[str, str]
+"""A link that holds, and what was seen."""
+
+
+class BrokenLinkError(SamdinoError):
+    def __init__(self, link: str, message: str) -> None:
+        super().__init__(message)
+        self.link = link
+
+
+@contextmanager
+def _link(name: str) -> Iterator[str]:
+    try:
+        yield name
+    except SamdinoError as error:
+        raise BrokenLinkError(name, str(error)) from None
+
+
+def check_pool(settings: Settings) -> Iterator[Finding]:
+    with _link("Queue") as link:
+        workers = pool_client(settings).workers()
+        yield link, "answers"
+    with _link("Workers") as link:
+        yield link, ", ".join(f"{len(ready_in(lane, workers))} {lane}" for lane in (Lane.INTERACTIVE, Lane.BATCH))
+    models = [(worker, model) for worker in workers for model in worker.models if model.actual]
+    moved = [
+        f"{worker.slot} asked for {model.asked} and runs on {model.actual}"
+        for worker, model in models
+        if model.asked != model.actual
+    ]
+    yield "Devices", "; ".join(dict.fromkeys(moved)) or ", ".join(sorted({model.actual for _, model in models}))
+
+
+def check_project(settings: Settings, project_id: int) -> Iterator[Finding]:
+    api = label_studio_api(settings)
+    with _link("Label Studio") as link, api.access.reaching(), api.access.client() as client:
+        if not client.get("/health").is_success:
+            raise LabelStudioError(f"{api.access.url} answers, but not as Label Studio does. Correct LABEL_STUDIO_URL.")
+        yield link, api.access.url
+    with _link("Token") as link:
+        project = api.project(project_id)
+        yield link, f"opens the project {project['title']!r}"
+    backends = api.call("GET", "/api/ml/", project=project_id)
+    backend = find_backend(backends, settings.backend_url) or next(iter(backends), None)
+    with _link("Local addresses") as link:
+        _check_local_addresses(api, project_id, backend["url"].rstrip("/") if backend else settings.backend_url)
+        yield link, "allowed"
+    with _link("Backend") as link:
+        backend = _check_backend(api, project, backend, backends)
+        yield link, f"attached at {backend['url']}, interactive"
+    with _link("Config") as link:
+        config = parse_config(project["label_config"])
+        source = _check_config(config)
+        yield link, f"results go to {Outputs(config, source).controls[0].name!r}"
+    if source.tag == "video":
+        with _link("Video") as link:
+            yield link, f"{len(ready_in(Lane.VIDEO, pool_client(settings).workers()))} worker"
+        return
+    with _link("Image") as link:
+        if not (tasks := api.page(project_id, size=1)):
+            raise InputError("The project has no tasks. Import an image, and run this again.")
+        task, file = msgspec.convert(tasks[0], Task), io.BytesIO()
+        media = Planner(config, task, project_id).images(source)[0][0]
+        Downloader(api.access, settings.media_hosts, settings.download_timeout).fetch(
+            media, file.write, limits.IMAGE_MB
+        )
+        width, height = decode_image(file.getvalue(), described(media.url)).size
+        yield link, f"task {task.id}, {width}x{height}"
+    with _link("Click") as link:
+        point = {"id": "doctor", "to_name": source.name, "type": "keypoint", "value": {"x": 50, "y": 50}}
+        context = {"result": [point | {"original_width": width, "original_height": height}]}
+        reply = api.call(
+            "POST", f"/api/ml/{backend['id']}/interactive-annotating", {"task": task.id, "context": context}
+        )
+        if "errors" in reply:
+            # Label Studio keeps the backend's message to itself.
+            call = Planner(config, task, project_id).interactive(msgspec.convert(context["result"], list[Entry]))
+            if call:
+                pool_client(settings).run(call, settings.predict_timeout)
+            raise SamdinoError(
+                "A click works in the pool, but not through Label Studio. See the latest errors in `samdino status`."
+            )
+        yield link, "answered through Label Studio"
+
+
+def _check_local_addresses(api: Api, project_id: int, url: str) -> None:
+    """Both requests lack a required field, so nothing is saved. A refusal of the address comes first."""
+    probes = {
+        "ML_BLOCK_LOCAL_IP": ("/api/ml/", {"url": url, "project": project_id, "is_interactive": "?"}),
+        "SSRF_PROTECTION_ENABLED": ("/api/webhooks/", {"url": url, "project": project_id, "send_payload": "?"}),
+    }
+    blocking = []
+    for setting, (path, body) in probes.items():
+        try:
+            api.call("POST", path, body)
+        except LabelStudioError as error:
+            blocking += [setting] if isinstance(error, ForbiddenError) else []
+    if blocking:
+        raise local_address_refusal(url, *blocking)
+
+
+def _check_backend(api: Api, project: Json, backend: Json | None, backends: list[Json]) -> Json:
+    connect = f"Run `samdino connect --project {project['id']}`."
+    if backend is None:
+        raise SamdinoError(f"The project has no backend. {connect}")
+    if backend["id"] != min(one["id"] for one in backends):
+        raise SamdinoError(
+            "Another backend comes first, and Label Studio asks only that one. Remove it under Settings > Model."
+        )
+    if backend["state"] != "CO":
+        raise SamdinoError(
+            f"Label Studio cannot use the backend at {backend['url']}. Check that address and the Basic auth. {connect}"
+        )
+    if not backend["is_interactive"]:
+        raise SamdinoError(f"The backend is not interactive, so clicks do not reach it. {connect}")
+    if not find_webhook(api, project["id"], backend["url"].rstrip("/")):
+        raise SamdinoError(f"The backend's webhook is missing, so upcoming tasks are prepared late. {connect}")
+    return backend
+
+
+def _check_config(config: Config) -> Source:
+    """Give the first image or video that can take results."""
+    source = next((source for source in config.sources if Outputs(config, source).controls), config.sources[0])
+    outputs = Outputs(config, source)
+    outputs.require()
+    outputs.queries()
+    for control in config.controls_on(source):
+        if control.shape in ("keypoint", "rectangle") and (
+            control.shape == "keypoint" or control.marked_smart or control.smart_only
+        ):
+            for label in control.labels:
+                outputs.for_label((label.value, label.stored), control.name)
+    return source

@@ -1,0 +1,1 @@
+"""Scoring the models against labelled images, and proposing thresholds."""

@@ -1,0 +1,64 @@
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from tests.support.editor import Editor, chromium
+from tests.support.label_studio import LabelStudio
+from tests.support.media_server import MediaServer
+from tests.support.processes import Backend
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def media():
+    with MediaServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def backend():
+    """`samdino up` with real weights and no Label Studio."""
+    with Backend(LOG_LEVEL="DEBUG") as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def label_studio(tmp_path_factory):
+    root = tmp_path_factory.mktemp("local-files")
+    variables = {"LOCAL_FILES_SERVING_ENABLED": "true", "LOCAL_FILES_DOCUMENT_ROOT": root}
+    with LabelStudio(tmp_path_factory.mktemp("label-studio"), **variables) as server:
+        server.document_root, server.token = root, server.personal_token()
+        yield server
+
+
+@pytest.fixture
+def another_label_studio(label_studio, tmp_path):
+    """Starts one with other settings, on a copy of the first one's database, since a new one takes long."""
+    return lambda **variables: LabelStudio(
+        shutil.copytree(label_studio.data_dir, tmp_path / "copy", dirs_exist_ok=True), **variables
+    )
+
+
+@pytest.fixture(scope="session")
+def connected(label_studio):
+    """`samdino up` with real weights and a personal access token."""
+    with Backend(
+        LABEL_STUDIO_URL=label_studio.url, LABEL_STUDIO_API_KEY=label_studio.token, LOG_LEVEL="DEBUG"
+    ) as process:
+        yield process
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as instance:
+        yield instance
+
+
+@pytest.fixture
+def editor(browser, label_studio):
+    instance = Editor(browser, label_studio.url)
+    yield instance
+    instance.context.close()

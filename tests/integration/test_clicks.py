@@ -1,0 +1,207 @@
+"""Clicks over HTTP, through the queue, on real weights."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from backend.jobs.fetched import FRESH_S
+from backend.label_studio.regions import read_regions
+from model_adapters.masks import mask_iou
+from tests.support.bodies import RECORDED, box, brush_pixels, config, pixels, point, recorded, request
+from tests.support.media_server import MediaServer
+from tests.support.pictures import data_uri, disc, encoded, photo, stored_with_orientation
+from tests.support.processes import wait_for
+
+DISC, TRUTH = disc()
+URI = data_uri(DISC)
+MASK = ("brushlabels", "mask", "car")
+ANSWERS = {
+    "auto-accept-negative-click": [],
+    "empty-context-after-submit": [],
+    "keypoint-exif-upload": [MASK],
+    "keypoint-positive": [MASK],
+    "keypoint-view-rotated": [MASK],
+    "keypoints-separate-labels": [("brush", "mask", None), ("labels", "label", "c1")],
+    "keypoints-with-negative": [MASK],
+    "multi-image-value-list": [MASK],
+    "point-after-rectangle-box-in-draft": [MASK],
+    "point-after-rectangle-no-draft-yet": [MASK],
+    "rectangle": [MASK],
+    "rectangle-rotated": [MASK],
+    "rectangle-separate-labels": [("brush", "mask", None), ("labels", "label", "c1")],
+    "two-rectangles": [MASK, MASK],
+}
+
+
+@pytest.fixture(scope="module")
+def recorded_media():
+    """Puts our own photos, of the recorded sizes, in place of the recorded URLs."""
+    with MediaServer() as server:
+        server.add("truck.jpg", encoded(photo("coffee")))
+        server.add("groc.jpg", encoded(photo("cat").resize((480, 320))))
+        turned = server.add("exif.jpg", stored_with_orientation(photo("astronaut").resize((400, 600)), 6))
+        yield lambda name: json.loads(
+            json.dumps(recorded(name))
+            .replace("https://media.example.com", server.url)
+            .replace("/data/upload/10/d622dec5-exif6.jpg", turned)
+        )
+
+
+def test_every_recorded_image_request_has_a_test():
+    names = {path.stem.removeprefix("interactive-") for path in RECORDED.glob("interactive-*")}
+    assert {name for name in names if not name.startswith(("video", "textarea"))} == {*ANSWERS, "two-image-tags"}
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_recorded_request_gets_the_right_answer(backend, recorded_media, name):
+    body = recorded_media(f"interactive-{name}")
+    entries = body["params"]["context"]["result"]
+
+    results = backend.results(body)
+
+    assert [(one["type"], one["from_name"], one["value"].get(one["type"], [None])[0]) for one in results] == ANSWERS[
+        name
+    ]
+    assert len({one["id"] for one in results}) == sum("brush" in kind for kind, *_ in ANSWERS[name])
+    if not results:
+        return
+    last, mask = entries[-1], brush_pixels(results[0])
+    assert (mask.shape, results[0].get("item_index")) == (
+        (last["original_height"], last["original_width"]),
+        last.get("item_index"),
+    )
+    for entry in entries:
+        if "is_positive" in entry and entry.get("item_index") == last.get("item_index"):
+            assert (
+                mask[int(entry["value"]["y"] / 100 * len(mask)), int(entry["value"]["x"] / 100 * len(mask[0]))]
+                == entry["is_positive"]
+            )
+    if "height" in last["value"] and not last["value"]["rotation"]:
+        found, (x, y, width, height) = (
+            read_regions(results)[-1].box,
+            (last["value"][key] / 100 for key in ("x", "y", "width", "height")),
+        )
+        assert x < (found.left + found.right) / 2 < x + width
+        assert y < (found.top + found.bottom) / 2 < y + height
+
+
+def test_with_two_image_tags_the_clicked_one_is_used(backend, recorded_media):
+    body = recorded_media("interactive-two-image-tags")
+    assert "No control can hold a result on 'right'" in backend.post(body).json()["error"]
+
+    body["label_config"] = body["label_config"].replace(
+        "</View></View>", '<PolygonLabels name="m" toName="right"><Label value="Car"/></PolygonLabels></View></View>'
+    )
+    (result,) = backend.results(body)
+    assert (result["to_name"], result["original_width"], result["value"]["polygonlabels"]) == ("right", 480, ["Car"])
+
+
+@pytest.mark.parametrize("output", ["BrushLabels", "BitmaskLabels", "PolygonLabels", "VectorLabels"])
+@pytest.mark.parametrize("entry", [point(50, 50, (600, 400)), box(37, 31, 26, 38, (600, 400))], ids=["point", "box"])
+def test_a_prompt_gives_the_object_in_the_configs_own_shape(backend, output, entry):
+    results = backend.results(request(URI, [entry], config(output)))
+    assert (results[0]["type"], results[0]["value"][output.lower()]) == (output.lower(), ["thing"])
+    assert mask_iou(pixels(results), TRUTH) > 0.94
+
+
+def test_a_point_gives_a_rectangle(backend):
+    (region,) = read_regions(backend.results(request(URI, [point(50, 50)], config("RectangleLabels"))))
+    assert np.multiply(region.box.xyxy, (600, 400, 600, 400)) == pytest.approx([230, 130, 371, 271], abs=2)
+
+
+def test_a_rotated_box_prompts_for_what_it_encloses(backend):
+    turned = box(50, 50 - 99 / 4, 140 / 6, 140 / 4, (600, 400))
+    turned["value"]["rotation"] = 45
+    assert mask_iou(pixels(backend.results(request(URI, [turned]))), TRUTH) > 0.9
+
+
+def test_a_repeat_click_does_not_download_and_opening_a_task_embeds_it(backend, media):
+    url, before = media.add("a b#é.png", encoded(disc(shade=1)[0])), backend.counter("interactive", "embeddings")
+    opening = request(url, label_config=config(attributes='model_skip="true"'))
+
+    assert backend.post(opening).json() == {"results": [[]]}
+    wait_for(lambda: backend.counter("interactive", "embeddings") == before + 1)
+    for x in (48, 50, 52):
+        assert mask_iou(pixels(backend.results(request(url, [point(x, 50)]))), TRUTH) > 0.95
+
+    assert (media.count("a b#é.png"), backend.counter("interactive", "embeddings")) == (1, before + 1)
+
+
+def test_a_refinement_is_the_same_whether_or_not_its_steps_were_seen(backend, media):
+    clicks = [point(20, 70), point(75, 60), point(48, 35, positive=False), point(50, 90)]
+    stepwise, at_once = (media.add(name, encoded(photo("coffee"))) for name in ("a.png", "b.png"))
+    for count in range(1, 5):
+        (last,) = backend.results(request(stepwise, clicks[:count]))
+    assert backend.results(request(at_once, clicks))[0]["value"] == last["value"]
+
+
+def test_a_superseded_click_is_dropped_and_the_newer_one_answered(backend, media):
+    url, clicks = (
+        media.add("a.png", lambda handler: (time.sleep(1), handler.reply(200, encoded(DISC)))),
+        [point(50, 50), point(52, 50)],
+    )
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(backend.results, request(url, clicks[:1]))
+        wait_for(lambda: media.requests)
+        second = backend.results(request(url, clicks))
+    assert (first.result(), len(second), media.count("a.png")) == ([], 1, 1)
+
+
+def test_two_projects_interleave_without_mixing(backend):
+    bodies = [
+        request(URI, [point(50, 50, label=label)], config(output, [label]), f"{n}.1")
+        for n, (output, label) in enumerate([("BrushLabels", "a"), ("PolygonLabels", "b")] * 10)
+    ]
+    for n, body in enumerate(bodies):
+        body["params"]["context"]["result"][0]["id"] = f"person-{n}"
+    with ThreadPoolExecutor(8) as threads:
+        answers = [results[0] for results in threads.map(backend.results, bodies)]
+    assert [one["value"][one["type"]] for one in answers] == [["a"], ["b"]] * 10
+
+
+def test_a_size_that_differs_from_the_editors_is_an_error(backend):
+    response = backend.post(request(URI, [point(50, 50, (400, 600))]))
+    assert response.status_code == 422
+    assert "600x400 here but 400x600 in the editor" in response.json()["error"]
+
+
+def test_a_replaced_file_is_noticed_at_once_if_its_size_changed_and_soon_if_not(backend, media):
+    def mask_at(name, size_wh):
+        return pixels(backend.results(request(f"{media.url}/{name}", [point(50, 50, size_wh)])))
+
+    for name in ("resized.png", "redrawn.png"):
+        media.add(name, encoded(DISC))
+        mask_at(name, (600, 400))
+    (resized, resized_truth), (redrawn, redrawn_truth) = disc((500, 500)), disc(radius_px=120)
+    media.add("resized.png", encoded(resized))
+    media.add("redrawn.png", encoded(redrawn))
+
+    assert mask_iou(mask_at("resized.png", (500, 500)), resized_truth) > 0.95
+    wait_for(lambda: mask_iou(mask_at("redrawn.png", (600, 400)), redrawn_truth) > 0.95, FRESH_S + 10, every_s=2)
+
+
+def test_clicks_on_a_small_object_share_one_crop(backend, media):
+    image, truth = disc((4000, 3000), (0.3, 0.6), 30)
+    url, clicks = media.add("large.jpg", encoded(image, "JPEG", quality=95)), [point(30, 60), point(30.2, 60.1)]
+    assert mask_iou(pixels(backend.results(request(url, clicks[:1]))), truth) > 0.92
+    before = backend.counter("interactive", "embeddings")
+
+    assert mask_iou(pixels(backend.results(request(url, clicks))), truth) > 0.9
+    assert (backend.counter("interactive", "embeddings"), media.count("large.jpg")) == (before, 1)
+
+
+def test_the_layout_of_label_studios_own_sam_configs_works(backend):
+    """Brush, smart point and smart rectangle under one label each, inside styled columns, with `smart` on labels too."""
+    label = '<Label value="thing" smart= "true" showInline="true"/>'
+    xml = (
+        '<View><Style>.column .title { content: " > "; }</Style><View className="column">Choose Label'
+        f'<BrushLabels name="tag" toName="image">{label}</BrushLabels></View>'
+        f'<KeypointLabels name="tag2" toName="image" smart="true">{label}</KeypointLabels>'
+        f'<RectangleLabels name="tag3" toName="image" smart="true">{label}</RectangleLabels>'
+        '<View><Image name="image" value="$image" zoom="true"/></View></View>'
+    )
+    for entry in (point(50, 50) | {"from_name": "tag2"}, box(37, 31, 26, 38) | {"from_name": "tag3"}):
+        assert [one["from_name"] for one in backend.results(request(URI, [entry], xml))] == ["tag"]

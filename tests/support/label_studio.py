@@ -1,0 +1,67 @@
+"""A real Label Studio, from the environment that `make test` gives it."""
+
+import httpx
+
+from backend.label_studio.local_server import answers, server_command, server_variables
+from tests.support.processes import ROOT, Process, free_port, need
+
+EMAIL, PASSWORD, LEGACY_TOKEN = "tester@example.com", "not-a-real-password", "0123456789abcdef0123456789abcdef01234567"
+
+
+def executable():
+    path = ROOT / ".venv-label-studio/bin/label-studio"
+    return need(path.exists() and path, "Label Studio (.venv-label-studio)")
+
+
+class Client:
+    """Calls that do not go through the code under test."""
+
+    def __init__(self, url, token):
+        self.url = url
+        self.http = httpx.Client(
+            base_url=url, headers={"Authorization": f"Token {token}"}, timeout=120, trust_env=False
+        )
+
+    def call(self, method, path, json=None, **options):
+        response = self.http.request(method, path, json=json, **options)
+        assert response.is_success, response.text[:600]
+        return response.json() if response.content else None
+
+    def project(self, label_config, backend=None, **fields):
+        project = self.call("POST", "/api/projects", {"title": "A test", "label_config": label_config, **fields})["id"]
+        if backend:
+            self.call(
+                "POST", "/api/ml", {"project": project, "url": backend.url, "title": "samdino", "is_interactive": True}
+            )
+        return project
+
+    def add_tasks(self, project, data):
+        return self.call("POST", f"/api/projects/{project}/import?return_task_ids=true", data)["task_ids"]
+
+    def upload(self, project, name, content):
+        return self.call(
+            "POST", f"/api/projects/{project}/import?return_task_ids=true", files={"file": (name, content)}
+        )["task_ids"][0]
+
+    def tasks(self, project):
+        params = {"project": project, "fields": "all", "page_size": 1000, "resolve_uri": False}
+        return sorted(self.call("GET", "/api/tasks", params=params)["tasks"], key=lambda task: task["id"])
+
+    def export(self, project):
+        return self.call("GET", f"/api/projects/{project}/export?exportType=JSON")
+
+
+class LabelStudio(Process, Client):
+    def __init__(self, data_dir, **variables):
+        port, self.data_dir = free_port(), data_dir
+        Process.__init__(
+            self,
+            server_command(executable(), port, data_dir),
+            **(server_variables(EMAIL, PASSWORD, LEGACY_TOKEN) | variables),
+        )
+        Client.__init__(self, f"http://127.0.0.1:{port}", LEGACY_TOKEN)
+        self.wait_until(lambda: answers(f"{self.url}/health"))
+
+    def personal_token(self):
+        """Label Studio gives out one for each user."""
+        return self.call("POST", "/api/token/")["token"]
