@@ -37,9 +37,13 @@ def label_studio(tmp_path_factory):
 @pytest.fixture
 def another_label_studio(label_studio, tmp_path):
     """Starts one with other settings, on a copy of the first one's database, since a new one takes long."""
-    return lambda **variables: LabelStudio(
-        shutil.copytree(label_studio.data_dir, tmp_path / "copy", dirs_exist_ok=True), **variables
-    )
+
+    def start(**variables):
+        if not (copy := tmp_path / "copy").exists():
+            shutil.copytree(label_studio.data_dir, copy)
+        return LabelStudio(copy, **variables)
+
+    return start
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,11 @@ def connect(
     api = label_studio_api(settings)
     if create and project is None:
         project, is_new = connection.create_project(api, create, label_config(template, split_labels(labels)))
-        say(f"{'Created' if is_new else 'Found'} project {project}.")
+        say(
+            f"Created project {project}."
+            if is_new
+            else f"Project {project} has this title. Its config is left as it is."
+        )
     elif project is None or create or labels:
         raise InputError("Pass either --project N, or --create TITLE with --labels.")
     for warning in connection.connect(api, project, settings.backend_url, settings.basic_auth):

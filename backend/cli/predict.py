@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import httpx
 import msgspec
@@ -29,7 +29,7 @@ def predict(
     overlay: Annotated[
         Path | None, typer.Option(file_okay=False, help="Folder for copies with the regions drawn on them.")
     ] = None,
-    template: Annotated[TemplateName, typer.Option(help="The kind of region.")] = TemplateName.MASKS,
+    template: Annotated[Literal["masks", "polygons", "boxes"], typer.Option(help="The kind of region.")] = "masks",
     as_json: Annotated[
         bool, typer.Option("--json", help="Print Label Studio's results, one line for each image.")
     ] = False,
@@ -39,7 +39,7 @@ def predict(
     for path in images:
         try:
             image = decode_image(read_file(path), path.name)
-            results = _ask(settings, PredictRequest([task_for(path)], label_config(template, names)))
+            results = _ask(settings, PredictRequest([task_for(path)], label_config(TemplateName(template), names)))
         except UnavailableError:
             raise
         except SamdinoError as error:

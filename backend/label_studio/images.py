@@ -44,7 +44,9 @@ def decode_image(data: bytes, name: str) -> Image.Image:
 
 
 def _orientation(image: Image.Image) -> int:
-    """Browsers read EXIF and not XMP, which `getexif` mixes in. Pillow turns a TIFF upright by itself."""
+    """As Chromium has it: from EXIF and not XMP, and not in WebP. Pillow turns a TIFF upright by itself."""
+    if image.format == "WEBP":
+        return 1
     exif = Image.Exif()
     try:
         exif.load(image.info.get("exif", b""))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -35,7 +36,7 @@ _LISTENERS: dict[Lane, Sequence[Sequence[Urgency]]] = {
 
 class Host:
     def __init__(self, redis_url: str, slot: str, lane: Lane, hang_timeout_s: float) -> None:
-        self.presence = Presence(slot, uuid4().hex[:12], lane, os.getpid())
+        self.presence = Presence(slot, uuid4().hex[:12], lane, os.getpid(), host=socket.gethostname())
         self._watchdog = Watchdog(hang_timeout_s)
         self.models = ModelThread(self._watchdog)
         self._redis_url, self._redis = redis_url, connect(redis_url)

@@ -32,6 +32,7 @@ class Presence(msgspec.Struct):
     pid: int
     state: Literal["loading", "ready", "failed", "stopping"] = "loading"
     problem: str = ""
+    host: str = ""
     version: str = ""
     default_threshold: float = 0
     models: list[ModelInfo] = []

@@ -1,5 +1,7 @@
 """Attaching the backend to a project."""
 
+from urllib.parse import urlsplit
+
 from backend.errors import LabelStudioError
 from backend.label_studio.api import Api, ForbiddenError, Json
 
@@ -26,10 +28,30 @@ def find_webhook(api: Api, project_id: int, url: str) -> Json | None:
     )
 
 
+def takes_webhook(url: str) -> bool:
+    """Label Studio refuses a webhook on a bare host name."""
+    host = urlsplit(url).hostname or ""
+    return host == "localhost" or "." in host or ":" in host
+
+
+def _put_webhook(api: Api, project_id: int, url: str, former_url: str) -> None:
+    hook = {
+        "project": project_id,
+        "url": f"{url}/webhook",
+        "send_payload": True,
+        "send_for_all_actions": True,
+        "is_active": True,
+    }
+    if webhook := find_webhook(api, project_id, url) or find_webhook(api, project_id, former_url):
+        api.call("PATCH", f"/api/webhooks/{webhook['id']}/", hook)
+    else:
+        api.call("POST", "/api/webhooks/", hook)
+
+
 def create_project(api: Api, title: str, label_config: str) -> tuple[int, bool]:
-    """Give the project's id, and whether it is new. One with this title and config is taken to be an earlier try."""
+    """Give the project's id, and whether it is new. One that has this title is left as it is."""
     for project in api.call("GET", "/api/projects/", title=title, page_size=100)["results"]:
-        if project["title"] == title and "".join(project["label_config"].split()) == "".join(label_config.split()):
+        if project["title"] == title:
             return project["id"], False
     return api.call("POST", "/api/projects/", {"title": title, "label_config": label_config})["id"], True
 
@@ -52,19 +74,8 @@ def connect(api: Api, project_id: int, url: str, basic_auth: tuple[str, str] | N
     try:
         backend = api.call("PATCH", f"/api/ml/{known['id']}", body) if known else api.call("POST", "/api/ml/", body)
         # Label Studio adds the webhook and the model version only when a first attempt goes through whole.
-        hook = {
-            "project": project_id,
-            "url": f"{url}/webhook",
-            "send_payload": True,
-            "send_for_all_actions": True,
-            "is_active": True,
-        }
-        if webhook := find_webhook(api, project_id, url) or (
-            known and find_webhook(api, project_id, known["url"].rstrip("/"))
-        ):
-            api.call("PATCH", f"/api/webhooks/{webhook['id']}/", hook)
-        else:
-            api.call("POST", "/api/webhooks/", hook)
+        if takes_webhook(url):
+            _put_webhook(api, project_id, url, known["url"].rstrip("/") if known else url)
     except ForbiddenError as error:
         raise local_address_refusal(url, "ML_BLOCK_LOCAL_IP", "SSRF_PROTECTION_ENABLED") from error
     except LabelStudioError as error:
@@ -75,7 +86,8 @@ def connect(api: Api, project_id: int, url: str, basic_auth: tuple[str, str] | N
         raise
     if project["show_collab_predictions"] and not project["model_version"]:
         api.call("PATCH", f"/api/projects/{project_id}/", {"model_version": title})
-    return [
+    bare = f"Label Studio takes no webhook at {url}, so upcoming tasks are prepared later. Use a host name with a dot."
+    return ([] if takes_webhook(url) else [bare]) + [
         f"The project also has the backend {one['title']!r}, and Label Studio asks only the first. Remove it under Settings > Model."
         for one in backends
         if one["id"] != backend["id"]

@@ -18,7 +18,7 @@ from backend.label_studio.protocol import Entry, Task
 from backend.label_studio.targets import Outputs
 from backend.pool.presence import ready_in
 from backend.pool.queues import Lane
-from backend.projects.connection import find_backend, find_webhook, local_address_refusal
+from backend.projects.connection import find_backend, find_webhook, local_address_refusal, takes_webhook
 from backend.settings import Settings
 from backend.wiring import label_studio_api, pool_client
 
@@ -137,7 +137,7 @@ def _check_backend(api: Api, project: Json, backend: Json | None, backends: list
         )
     if not backend["is_interactive"]:
         raise SamdinoError(f"The backend is not interactive, so clicks do not reach it. {connect}")
-    if not find_webhook(api, project["id"], backend["url"].rstrip("/")):
+    if takes_webhook(backend["url"]) and not find_webhook(api, project["id"], backend["url"].rstrip("/")):
         raise SamdinoError(f"The backend's webhook is missing, so upcoming tasks are prepared late. {connect}")
     return backend
 

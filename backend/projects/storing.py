@@ -1,4 +1,4 @@
-"""Storing exactly one prediction per task, although Label Studio's import duplicates on repeat."""
+"""Storing exactly one prediction per task, although Label Studio keeps every one that it is sent."""
 
 import time
 from collections.abc import Mapping
@@ -27,40 +27,50 @@ class Store:
 
     def save(self, predictions: Mapping[int, Prediction]) -> dict[int, LabelStudioError]:
         """Give the refusal for each task whose prediction Label Studio would not take."""
-        try:
-            patiently(lambda: self._save(dict(predictions)))
-        except LabelStudioDownError:
-            raise
-        except LabelStudioError as error:
-            if len(predictions) == 1:
-                return dict.fromkeys(predictions, error)
-            # One bad prediction makes Label Studio refuse the whole import.
-            return {task: error for one in predictions.items() for task, error in self.save(dict([one])).items()}
-        return {}
+        left, refused = dict(predictions), dict[int, LabelStudioError]()
+
+        def save_the_rest() -> None:
+            for task_id, ours in self._to_write(list(left)).items():
+                try:
+                    self._write(task_id, left[task_id], ours)
+                except LabelStudioDownError:
+                    time.sleep(_SETTLE_S)  # It may still be at work on the call whose reply was lost.
+                    raise
+                except LabelStudioError as error:
+                    refused[task_id] = error
+                del left[task_id]
+
+        patiently(save_the_rest)
+        return refused
 
     def remove_duplicates(self) -> None:
-        """Mend what an import that raced with another, or with Label Studio itself, has left."""
+        """Mend what a write that raced with another, or with Label Studio itself, has left."""
         filters = predicted_by(self.version, present=True), where("total_predictions", "greater", 1)
         for task in self.api.tasks(self.project_id, *filters, include="id,predictions", size=20):
             self._delete(sorted(one["id"] for one in task["predictions"] if one["model_version"] == self.version)[1:])
 
-    def _save(self, predictions: dict[int, Prediction]) -> None:
-        if self.overwrite:
-            for task in self.api.page(self.project_id, among=list(predictions), include="id,predictions"):
-                ours = [one for one in task["predictions"] if (one["model_version"] or "").startswith(VERSION_PREFIX)]
-                if ids := sorted(one["id"] for one in ours):
-                    # Changed in place, so that the task is never without one, and annotations keep their link to it.
-                    self.api.call("PATCH", f"/api/predictions/{ids[0]}/", predictions[task["id"]])
-                    self._delete(ids[1:])
-        lacking = self.api.page(
-            self.project_id, predicted_by(self.version, present=False), among=list(predictions), include="id"
-        )
-        if body := [{"task": task["id"], **msgspec.structs.asdict(predictions[task["id"]])} for task in lacking]:
-            try:
-                self.api.call("POST", f"/api/projects/{self.project_id}/import/predictions", body)
-            except LabelStudioDownError:
-                time.sleep(_SETTLE_S)  # It may still be at work on the import whose reply was lost.
-                raise
+    def _to_write(self, task_ids: list[int]) -> dict[int, list[int]]:
+        """The tasks that need their prediction, each with the ids of those of ours that it replaces."""
+        if not self.overwrite:
+            lacking = self.api.page(
+                self.project_id, predicted_by(self.version, present=False), among=task_ids, include="id"
+            )
+            return {task["id"]: [] for task in lacking}
+        return {
+            task["id"]: sorted(
+                one["id"] for one in task["predictions"] if (one["model_version"] or "").startswith(VERSION_PREFIX)
+            )
+            for task in self.api.page(self.project_id, among=task_ids, include="id,predictions")
+        }
+
+    def _write(self, task_id: int, prediction: Prediction, replaced: list[int]) -> None:
+        if replaced:
+            # Changed in place, so that the task is never without one, and annotations keep their link to it.
+            self.api.call("PATCH", f"/api/predictions/{replaced[0]}/", prediction)
+            self._delete(replaced[1:])
+        else:
+            # Not the bulk import: it silently drops whatever its validator dislikes, such as a shared <Labels>.
+            self.api.call("POST", "/api/predictions/", {"task": task_id, **msgspec.structs.asdict(prediction)})
 
     def _delete(self, prediction_ids: list[int]) -> None:
         for prediction_id in prediction_ids:

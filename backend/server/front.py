@@ -94,9 +94,9 @@ class Front:
         opened = len(tasks) == 1
         held = [self._backlog.holds(project_id, task) for task in tasks]
 
-        def predict(task: Task) -> Prediction | None:
+        def predict(task: Task, opened: bool = False) -> Prediction | None:
             call = Planner(config, task, project_id).preannotation(Urgency.NOW if opened else Urgency.BULK)
-            return self._predictions.get(call, task.id, self.version) if call else None
+            return self._predictions.get(call, task.id, self.version, opened=opened) if call else None
 
         if opened:
             with suppress(SamdinoError):
@@ -105,7 +105,7 @@ class Front:
         left = {index for index in range(len(tasks)) if opened or not held[index]}
         answers: dict[int, Prediction] = {}
         errors: dict[int, SamdinoError] = {}
-        for outcome in stream(self.pool, sorted(left), lambda index: predict(tasks[index])):
+        for outcome in stream(self.pool, sorted(left), lambda index: predict(tasks[index], opened)):
             if outcome:
                 left.remove(outcome.item)
                 if outcome.error:

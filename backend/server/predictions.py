@@ -15,19 +15,18 @@ from backend.projects.bulk import in_background, run_prediction
 
 PREPARED_FOR_S = 600
 _KEPT = 128
-_AFTER_USE_S = 2  # Label Studio sometimes asks twice when a task is opened.
+_STORING_S = 0.7
 
 
 @dataclass
 class _Entry:
     future: Future[Prediction | None]
-    used_at: float | None = None
+    asked: bool = False
+    opened: bool = False
 
     @property
     def is_good(self) -> bool:
-        if not self.future.done():
-            return True
-        return not self.future.exception() and (self.used_at is None or time.monotonic() - self.used_at < _AFTER_USE_S)
+        return not (self.future.done() and (self.asked or self.future.exception()))
 
 
 class Predictions:
@@ -37,17 +36,23 @@ class Predictions:
         self._lock = threading.Lock()
 
     def prepare(self, call: Call, task_id: int | None, version: str) -> None:
-        self._entry(call, task_id, version)
+        with self._lock:
+            self._entry(call, task_id, version)
 
-    def get(self, call: Call, task_id: int | None, version: str) -> Prediction | None:
-        entry = self._entry(call, task_id, version)
+    def get(self, call: Call, task_id: int | None, version: str, *, opened: bool) -> Prediction | None:
+        """Label Studio asks twice at once for a task that is `opened` by its URL, and would store both answers."""
+        with self._lock:
+            entry = self._entry(call, task_id, version)
+            repeated, entry.asked = entry.opened and opened, True
+            entry.opened |= opened and task_id is not None
         prediction = entry.future.result()
-        entry.used_at = entry.used_at or time.monotonic()
+        if repeated:
+            time.sleep(_STORING_S)  # By then the first is stored, and the editor gets it with either reply.
+            return None
         return prediction
 
     def _entry(self, call: Call, task_id: int | None, version: str) -> _Entry:
         key = blake2b(msgspec.json.encode([task_id, version, call.payload])).digest()
-        with self._lock:
-            if (entry := self._entries.get(key)) is None or not entry.is_good:
-                entry = self._entries[key] = _Entry(in_background(lambda: run_prediction(self._pool, call)))
-            return entry
+        if (entry := self._entries.get(key)) is None or not entry.is_good:
+            entry = self._entries[key] = _Entry(in_background(lambda: run_prediction(self._pool, call)))
+        return entry

@@ -8,13 +8,11 @@ from torch.nn import functional
 
 from model_adapters.tuned.linear import linear, onednn_is_faster, summed_products
 
-_SCORES_PER_CHUNK = 1 << 21  # 8 MB in fp32, which stays in the processor's cache.
-_MIN_CHUNK_ROWS = 256
-
 
 def attend_in_chunks(queries: Tensor, keys: Tensor, values: Tensor, pause: Callable[[], None]) -> Tensor:
     """One head of attention over thousands of keys: [Q, D], [K, D] and [K, V] to [Q, V]."""
-    rows = max(_SCORES_PER_CHUNK // len(keys), _MIN_CHUNK_ROWS)
+    # Against 4,096 keys a chunk's scores stay in cache. Against more, repacking the keys for each chunk costs most.
+    rows = 512 if len(keys) <= 4096 else 1024
     keys, values_by_channel = keys.contiguous(), values.T.contiguous()
     fused = values.shape[1] == keys.shape[1] and not onednn_is_faster(torch.float32)
     outputs = []

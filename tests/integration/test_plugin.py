@@ -93,7 +93,8 @@ def test_under_upstreams_own_launcher_other_machines_are_refused(backend, python
     code = """
 from label_studio_ml.api import init_app
 from backend.server.plugin import SamdinoModel
-client = init_app(model_class=SamdinoModel).test_client()
+from werkzeug.test import Client
+client = Client(init_app(model_class=SamdinoModel))
 print([client.get("/status", environ_base={"REMOTE_ADDR": peer}).status_code for peer in ("127.0.0.1", "192.0.2.1")])
 """
     assert run(backend, python, code) == "[200, 403]"

@@ -2,10 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from backend.label_studio.regions import read_regions
+from model_adapters.boxes import ious
 from tests.support.bodies import config, recorded, request
 from tests.support.pictures import PHOTOS, data_uri, encoded, photo
 from tests.support.processes import VERSION
@@ -28,7 +30,7 @@ def test_the_projects_labels_are_found_and_spelled_as_it_spells_them(backend):
     assert labels(prediction["result"]) == ["Cup", "tea_spoon"]
     assert all(len(one["value"]["rectanglelabels"]) == 1 and 0 < one["score"] <= 1 for one in prediction["result"])
     cup = next(region for region in read_regions(prediction["result"]) if region.label == "Cup")
-    assert cup.box.xyxy == pytest.approx((0.29, 0.04, 0.68, 0.75), abs=0.1)
+    assert ious(np.array(cup.box.xyxy), np.array([0.29, 0.04, 0.68, 0.75])) > 0.75
 
 
 @pytest.mark.parametrize("output", ["BrushLabels", "PolygonLabels"])

@@ -120,6 +120,10 @@ class Editor:
             self.press("submit")
 
     def screenshot(self, name):
-        """Kept only if SCREENSHOTS names a folder."""
-        if folder := os.environ.get("SCREENSHOTS"):
-            self.page.screenshot(path=Path(folder, f"{name}.png"))
+        screenshot(self.page, name)
+
+
+def screenshot(page, name):
+    """Kept only if SCREENSHOTS names a folder."""
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder, f"{name}.png"))

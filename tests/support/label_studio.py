@@ -1,5 +1,8 @@
 """A real Label Studio, from the environment that `make test` gives it."""
 
+import sqlite3
+from contextlib import closing
+
 import httpx
 
 from backend.label_studio.local_server import answers, server_command, server_variables
@@ -61,6 +64,19 @@ class LabelStudio(Process, Client):
         )
         Client.__init__(self, f"http://127.0.0.1:{port}", LEGACY_TOKEN)
         self.wait_until(lambda: answers(f"{self.url}/health"))
+
+    def copy_schema_to(self, data_dir):
+        """Give another Label Studio a migrated database with nobody in it, since migrating takes half a minute."""
+        data_dir.mkdir()
+        with (
+            closing(sqlite3.connect(self.data_dir / "label_studio.sqlite3")) as source,
+            closing(sqlite3.connect(data_dir / "label_studio.sqlite3")) as copy,
+        ):
+            source.backup(copy)
+            for (table,) in copy.execute("select name from sqlite_master where type = 'table'").fetchall():
+                if not table.startswith(("django_migrations", "django_content_type", "auth_permission", "core_async")):
+                    copy.execute(f'delete from "{table}"')
+            copy.commit()
 
     def personal_token(self):
         """Label Studio gives out one for each user."""

@@ -11,6 +11,7 @@ class MediaServer:
     def __init__(self, host="127.0.0.1"):
         self.files = {}
         """By decoded path: bytes, or a function of the request handler."""
+        self.otherwise = None
         self.requests = []
         owner = self
 
@@ -18,11 +19,11 @@ class MediaServer:
             def do_GET(self):
                 path = unquote(urlsplit(self.path).path)
                 owner.requests.append((path, self.headers))
-                entry = owner.files.get(path)
+                entry = owner.files.get(path, owner.otherwise)
                 with suppress(ConnectionError):
                     entry(self) if callable(entry) else self.reply(404 if entry is None else 200, entry or b"")
 
-            do_POST = do_GET
+            do_POST = do_HEAD = do_DELETE = do_GET
 
             def reply(self, status, body=b"", **headers):
                 self.send_response(status)

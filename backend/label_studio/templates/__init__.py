@@ -15,6 +15,7 @@ class TemplateName(StrEnum):
     MASKS = "masks"
     POLYGONS = "polygons"
     BOXES = "boxes"
+    VIDEO = "video"
 
 
 def split_labels(text: str) -> list[str]:

@@ -20,6 +20,9 @@ from backend.label_studio.regions import Region, read_regions
 from model_adapters.interfaces import Box
 from model_adapters.masks import Mask
 
+# Label Studio applies the same list to each annotation.
+_FIELDS = "id,data,annotations,result,was_cancelled,ground_truth,updated_at"
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -35,7 +38,7 @@ def project_samples(api: Api, project_id: int) -> tuple[int, Iterator[Sample]]:
     annotated = where("total_annotations", "greater", 0)
 
     def samples() -> Iterator[Sample]:
-        for task in api.tasks(project_id, annotated, include="id,data,annotations", size=20):
+        for task in api.tasks(project_id, annotated, include=_FIELDS, size=20):
             if kept := [one for one in task["annotations"] if not one["was_cancelled"]]:
                 best = max(kept, key=lambda one: (one["ground_truth"], one["updated_at"]))
                 yield Sample(

@@ -1,0 +1,48 @@
+"""`make bench`: each path beside its baseline, in one run. Run it on an otherwise idle machine."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import accuracy, clicks, detection, islands, load, projects, soak, video
+from tests.benchmarks.harness import Bench, hardware
+
+SECTIONS = {
+    "clicks": clicks.run,
+    "detection": detection.speed,
+    "accuracy": accuracy.clicks,
+    "bf16": accuracy.bf16,
+    "zoom": accuracy.zoom,
+    "boxes": detection.accuracy,
+    "tiles": detection.tiles,
+    "islands": islands.run,
+    "throughput": load.throughput,
+    "memory": load.memory,
+    "scaling": load.scaling,
+    "recovery": soak.recovery,
+    "soak": soak.run,
+    "label-studio": projects.run,
+    "video": video.run,
+    "video-memory": video.memory,
+}
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+parser.add_argument(
+    "sections", nargs="*", metavar="SECTION", help=f"any of: {', '.join(SECTIONS)} (default: all that have their data)"
+)
+parser.add_argument("--data", type=Path, help="a COCO folder: instances.json and images/")
+parser.add_argument("--dense", type=Path, help="a COCO folder of small objects")
+parser.add_argument("--video", type=Path, help="a folder of sequences, each with frames/ and masks/")
+parser.add_argument("--frames", type=int, help="use only the first frames of each sequence")
+arguments = parser.parse_args()
+if unknown := set(arguments.sections) - set(SECTIONS):
+    parser.error(f"no such section: {', '.join(unknown)}")
+
+print(hardware())
+with tempfile.TemporaryDirectory() as folder, Bench(Path(folder), arguments) as bench:
+    for name in arguments.sections or SECTIONS:
+        print(f"\n== {name}", flush=True)
+        try:
+            SECTIONS[name](bench)
+        except bench.NoDataError as error:
+            print(f"Not run: it needs {error}.")

@@ -1,0 +1,107 @@
+"""Tracking against the `sam2` video predictor, prompted by the first frame's box."""
+
+import shutil
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from PIL import Image
+
+from backend.label_studio.templates import label_config
+from model_adapters import outlines
+from model_adapters.boxes import ious
+from model_adapters.masks import Mask
+from tests.benchmarks import stock
+from tests.benchmarks.harness import resident_mb, timed_post
+from tests.support.pictures import clip, rolling, shown_box
+from tests.support.processes import Backend
+
+PATIENT = ("--video-deadline", "3000", "--predict-timeout", "3600")
+
+
+def _body(url, box_percent):
+    left, top, right, bottom = map(float, box_percent)
+    keyframe = {"frame": 1, "enabled": True, "x": left, "y": top, "width": right - left, "height": bottom - top}
+    track = {
+        "id": "t",
+        "from_name": "box",
+        "to_name": "video",
+        "type": "videorectangle",
+        "value": {"labels": ["a"], "sequence": [keyframe]},
+    }
+    return {
+        "tasks": [{"id": 1, "data": {"video": url}}],
+        "label_config": label_config("video", ["a"]),
+        "params": {"context": {"result": [track]}},
+    }
+
+
+def _percent(pixel_box, shape):
+    return np.divide(pixel_box, shape[::-1] * 2) * 100
+
+
+def _warm(bench, up):
+    frames, boxes = rolling(2)
+    timed_post(up, _body(bench.media.add("warm.mp4", clip(frames, rate=25)), boxes["red"][0]))
+
+
+def run(bench):
+    """Scored as boxes, which is what Label Studio gets: ours as the editor interpolates them, after thinning."""
+    sequences, seconds, scores = sorted(bench.data("video").iterdir()), defaultdict(float), defaultdict(list)
+    bench.stock(stock.load_video_predictor, bench.checkpoint)
+    with Backend(*PATIENT) as every, Backend(*PATIENT, "--video-stride", "3") as third:
+        sides = {"ours": every, "ours, stride 3": third}
+        for up in sides.values():
+            _warm(bench, up)
+        for sequence in sequences:
+            paths, folder = (
+                sorted((sequence / "frames").iterdir())[: bench.arguments.frames],
+                bench.folder / sequence.name,
+            )
+            folder.mkdir()
+            for path in paths:
+                shutil.copyfile(path, folder / path.name)
+            masks = [np.array(Image.open(sequence / "masks" / f"{path.stem}.png").convert("L")) > 127 for path in paths]
+            shape, first = masks[0].shape, Mask.from_array(masks[0]).bounds
+            truths = [_percent(Mask.from_array(mask).bounds, shape) if mask.any() else None for mask in masks]
+            url = bench.media.add(f"{sequence.name}.mp4", clip([Image.open(path) for path in paths], rate=25))
+
+            elapsed, tracked = bench.stock(stock.track, bench.checkpoint, folder, first)
+            boxes = {
+                "sam2": [
+                    _percent(outlines.rectangle(Mask.from_array(mask))[::2].ravel(), shape) if mask.any() else None
+                    for mask in tracked
+                ]
+            }
+            seconds["sam2"] += elapsed
+            for name, up in sides.items():
+                elapsed, (result,) = timed_post(up, _body(url, truths[0]))
+                boxes[name] = [shown_box(result["value"]["sequence"], frame) for frame in range(1, len(paths) + 1)]
+                seconds[name] += elapsed
+            for name, found in boxes.items():
+                pairs = list(zip(found, truths, strict=True))[1:]
+                scores[name] += (
+                    row := [
+                        float(ours is truth) if ours is None or truth is None else ious(ours, truth)
+                        for ours, truth in pairs
+                    ]
+                )
+                print(f"  {sequence.name}, {name}: {np.mean(row):.3f}", flush=True)
+    frames = len(scores["sam2"]) + len(sequences)
+    for name, total in seconds.items():
+        print(
+            f"{name:<16}{total / frames:.2f} s a frame, {seconds['sam2'] / total:.2f}x, mean box IoU {np.mean(scores[name]):.4f} over {frames} frames"
+        )
+
+
+def memory(bench):
+    with Backend(*PATIENT) as up, ThreadPoolExecutor() as threads:
+        worker, (frames, boxes) = up.workers("video")[0].pid, rolling(10)
+        for count in (10, 100):
+            url = bench.media.add(f"{count}.mp4", clip(((frames + frames[::-1]) * 5)[:count], rate=25))
+            answer, peak = threads.submit(timed_post, up, _body(url, boxes["red"][0])), 0
+            while not answer.done():
+                peak = max(peak, resident_mb(worker))
+                time.sleep(0.05)
+            print(f"{answer.result()[1][0]['value']['sequence'][-1]['frame']} frames: peak {peak:.0f} MB", flush=True)

@@ -1,0 +1,117 @@
+"""Tracking in a real browser, and frame numbers as that browser shows them."""
+
+import base64
+import io
+import tempfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from backend.label_studio.templates import label_config
+from backend.label_studio.video_frames import Video
+from model_adapters.boxes import ious
+from tests.support.pictures import clip, number_on, numbered, photo, rolling, shown_box
+
+VIDEO = "objects.find(o => o.type == 'video')"
+NUMBERED = [numbered(index) for index in range(48)]
+
+
+def video_config(labels, rate):
+    return label_config("video", labels).replace('frameRate="25"', f'frameRate="{rate}"' if rate else "")
+
+
+def go_to(editor, frame):
+    editor.state(f"{VIDEO}.setFrame({frame})")
+    editor.page.wait_for_timeout(200)
+    editor.page.wait_for_function("!document.querySelector('video').seeking")
+
+
+def test_a_drawn_box_becomes_a_track_that_can_be_corrected_and_exported(label_studio, connected, editor):
+    frames, boxes = rolling(5)
+    project = label_studio.project(video_config(["ball", "block"], 10), connected)
+    editor.open(project, label_studio.upload(project, "balls.mp4", clip(frames)))
+    editor.turn_on("selectAfterCreate")
+    go_to(editor, 2)
+    left, top, right, bottom = boxes["red"][1]
+    editor.drag(left, top, right - left, bottom - top)
+    with editor.answered():
+        editor.pick_label("ball")
+    go_to(editor, 5)
+    editor.screenshot("video")
+    (first,) = editor.state("serializeAnnotation()")
+    assert all(
+        ious(shown_box(first["value"]["sequence"], frame), box) > 0.8 for frame, box in enumerate(boxes["red"], 1)
+    )
+
+    # Drag the box onto the other object in frame 4: the track must follow that from there.
+    go_to(editor, 4)
+    editor.state("selectArea(Htx.annotationStore.selected.regions[0])")
+    start, end = (boxes[colour][3].reshape(2, 2).mean(0) for colour in ("red", "blue"))
+    editor.drag(*start, *(end - start))
+    with editor.answered():
+        editor.page.locator(".lsf-label", has_text="block").click()
+    editor.submit()
+
+    (result,) = label_studio.export(project)[0]["annotations"][0]["result"]
+    sequence = result["value"]["sequence"]
+    assert (result["id"], result["value"]["labels"]) == (first["id"], ["block"])
+    assert [keyframe["frame"] for keyframe in sequence if "tracked" not in keyframe] == [2, 4]
+    assert ious(shown_box(sequence, 3), boxes["red"][2]) > 0.8
+    assert ious(shown_box(sequence, 5), boxes["blue"][4]) > 0.75
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "tag_rate"),
+    [
+        ("ntsc.mp4", {"rate": "30000/1001"}, 29.97),
+        ("default-rate.webm", {"kind": "webm", "rate": 30}, None),
+        ("variable.mp4", {"times_s": np.cumsum([0] + [0.03, 0.11] * 24).tolist()}, 25),
+        ("turned.mp4", {"rate": 25, "rotation": 90}, 25),
+        ("late-start.mp4", {"times_s": [0.4 + index / 25 for index in range(48)]}, 25),
+    ],
+)
+def test_our_frames_are_the_ones_the_browser_shows(label_studio, editor, name, options, tag_rate):
+    data = clip([frame.rotate(-options.get("rotation", 0), expand=True) for frame in NUMBERED], **options)
+    project = label_studio.project(video_config(["a"], tag_rate))
+    editor.open(project, label_studio.upload(project, name, data))
+    count, shown = editor.state(f"{VIDEO}.length"), []
+    asked = [1, 2, count // 2, count // 2 + 1, count]
+    for frame in asked:
+        go_to(editor, frame)
+        uri = editor.page.evaluate(
+            """() => {
+                const video = document.querySelector('video'), canvas = document.createElement('canvas');
+                [canvas.width, canvas.height] = [video.videoWidth, video.videoHeight];
+                canvas.getContext('2d').drawImage(video, 0, 0);
+                return canvas.toDataURL();
+            }"""
+        )
+        shown.append(number_on(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))))
+
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(data)
+        video = Video(file, name)
+        assert [number_on(frame.image()) for frame in video.frames(asked, tag_rate or 24)] == shown
+    assert len(set(shown)) >= 3
+    assert abs(video.count(tag_rate or 24) - count) <= 1
+
+
+def test_annotate_tracks_each_object_once_including_one_that_enters_later(label_studio, connected):
+    frames = [Image.new("RGB", (640, 320), (120, 125, 120)) for _ in range(5)]
+    for index, frame in enumerate(frames):
+        frame.paste(photo("cat").resize((270, 180)), (10 + 8 * index, 60))
+        if index >= 1:
+            frame.paste(photo("coffee").crop((150, 0, 430, 320)).resize((210, 240)), (420 - 8 * index, 40))
+    project = label_studio.project(video_config(["cat", "cup"], 2))
+    label_studio.upload(project, "table.mp4", clip(frames, rate=2))
+
+    done = connected.run("annotate", "--project", project)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    ((prediction,),) = [task["predictions"] for task in label_studio.tasks(project)]
+    spans = [
+        (*one["value"]["labels"], one["value"]["sequence"][0]["frame"], one["value"]["sequence"][-1]["frame"])
+        for one in prediction["result"]
+    ]
+    assert sorted(spans) == [("cat", 1, 5), ("cup", 2, 5)]
