@@ -79,7 +79,7 @@ def demo(
                 say(
                     f"\nOpen {url}/projects/{project_id}/data?labeling=1\nLog in as {_EMAIL} with the password {login['password']}"
                 )
-                say("Turn on Auto-Annotation, press M for the smart point, pick a label and click an object.")
+                say("Turn on Auto-Annotation, choose the purple tool and a label, and click an object.")
 
 
 def _login(data_dir: Path) -> dict[str, str]:

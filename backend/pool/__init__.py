@@ -1,1 +1,1 @@
-"""The worker pool: RQ carries jobs and results; presence, routing, deadlines and failover are ours."""
+"""The worker pool: RQ carries the jobs; presence, routing, replies, deadlines and failover are ours."""

@@ -12,15 +12,24 @@ import msgspec
 from redis import RedisError
 from rq import Queue
 from rq.job import Job
-from rq.results import Result
 
-from backend.errors import DeadlineError, SamdinoError, UnavailableError, by_name
+from backend.errors import DeadlineError, UnavailableError, by_name
 from backend.pool.presence import EXPIRY_S, Presence, live_workers, ready_in, slot_for
-from backend.pool.queues import JsonSerializer, Lane, Reply, Urgency, connect, latest_key, queue_name
+from backend.pool.queues import (
+    LEFTOVER_S,
+    JsonSerializer,
+    Lane,
+    Order,
+    Reply,
+    Urgency,
+    connect,
+    latest_key,
+    queue_name,
+    reply_key,
+)
 
 QUEUE_LIMIT = 128
 _ATTEMPTS = 2  # More, and an image that crashes workers would take down all of them.
-_KEPT_S = 15
 
 
 @dataclass(frozen=True)
@@ -49,28 +58,23 @@ class Pool:
     def send(self, call: Call, timeout_s: float) -> None:
         """Queue a job that nobody waits for."""
         with queue_server():
-            self._enqueue(call, timeout_s, result_ttl=0)
+            self._enqueue(call, timeout_s, wants_reply=False)
 
     def run(self, call: Call, timeout_s: float) -> Any:
         """Give the job's value or raise its error. A job lost with its worker is sent once more."""
         deadline = time.monotonic() + timeout_s
         for _ in range(_ATTEMPTS):
             with queue_server():
-                job, takers = self._enqueue(call, deadline - time.monotonic(), result_ttl=_KEPT_S)
+                job, takers = self._enqueue(call, deadline - time.monotonic(), wants_reply=True)
+                answer = None
                 try:
-                    result = self._wait(job, takers, deadline)
-                except BaseException:
-                    self._forget(job)
-                    raise
-                if result is None:
-                    self._forget(job)
-                    continue
-                self.redis.delete(Result.get_key(job.id), job.key)
-            if result.type != Result.Type.SUCCESSFUL:
-                raise SamdinoError(
-                    f"The {call.lane} worker could not run the job. Run the same samdino version everywhere."
-                )
-            reply = msgspec.convert(result.return_value, Reply)
+                    answer = self._wait(job, takers, deadline)
+                finally:
+                    if answer is None:
+                        self._forget(job)
+            if answer is None:
+                continue
+            reply = msgspec.json.decode(answer, type=Reply)
             if reply.error:
                 raise by_name(reply.error)(reply.message)
             return reply.value
@@ -88,7 +92,7 @@ class Pool:
             self._queues[name] = Queue(name, connection=self.redis, serializer=JsonSerializer)
         return self._queues[name]
 
-    def _enqueue(self, call: Call, timeout_s: float, result_ttl: int) -> tuple[Job, list[Presence]]:
+    def _enqueue(self, call: Call, timeout_s: float, *, wants_reply: bool) -> tuple[Job, list[Presence]]:
         ready = {worker.slot: worker for worker in ready_in(call.lane, live_workers(self.redis))}
         chosen = ready[slot_for(call.affinity, ready)]
         queue = self._queue(chosen, call.urgency)
@@ -98,13 +102,13 @@ class Pool:
         with self.redis.pipeline() as pipeline:
             job = queue.enqueue_call(
                 call.function,
-                args=(call.payload, int(call.urgency), call.prompt_key),
+                args=(Order(call.payload, call.urgency, call.prompt_key, wants_reply),),
                 job_id=uuid4().hex,
                 description=call.function,
                 ttl=seconds,
                 timeout=seconds,
-                result_ttl=result_ttl,
-                failure_ttl=_KEPT_S,
+                result_ttl=0,
+                failure_ttl=LEFTOVER_S,
                 pipeline=pipeline,
             )
             if call.prompt_key:
@@ -112,10 +116,10 @@ class Pool:
             pipeline.execute()
         return job, [worker for worker in ready.values() if worker.group == chosen.group]
 
-    def _wait(self, job: Job, takers: list[Presence], deadline: float) -> Result | None:
-        """Give the result, or None once it is clear that none will come."""
+    def _wait(self, job: Job, takers: list[Presence], deadline: float) -> bytes | None:
+        """Give the reply, or None once it is clear that none will come."""
         unseen = 0
-        while (result := job.latest_result(timeout=1)) is None:
+        while (popped := self.redis.blpop(reply_key(job.id), timeout=1)) is None:
             if time.monotonic() >= deadline:
                 raise DeadlineError(
                     f"The {takers[0].lane} lane did not answer in time. Add workers or a faster device."
@@ -128,12 +132,12 @@ class Pool:
                 unseen = unseen + 1 if self.redis.lpos(self._queues[job.origin].key, job.id) is None else 0
                 lost = not starts or unseen >= EXPIRY_S
             if lost:
-                return job.latest_result()
-        return result
+                return self.redis.lpop(reply_key(job.id))
+        return popped[1]
 
     def _forget(self, job: Job) -> None:
         with suppress(RedisError):
-            self.redis.pipeline().lrem(self._queues[job.origin].key, 0, job.id).expire(job.key, _KEPT_S).execute()
+            self.redis.pipeline().lrem(self._queues[job.origin].key, 0, job.id).expire(job.key, LEFTOVER_S).execute()
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -14,11 +15,11 @@ from rq import SimpleWorker
 from rq.job import Job
 from rq.timeouts import BaseDeathPenalty
 
-from backend.errors import SupersededError, UnavailableError, presentable
+from backend.errors import SamdinoError, SupersededError, UnavailableError, presentable
 from backend.pool.assignment import Assignment
 from backend.pool.client import queue_server
 from backend.pool.model_thread import ModelThread
-from backend.pool.queues import JsonSerializer, Reply, Urgency, connect
+from backend.pool.queues import LEFTOVER_S, JsonSerializer, Order, Reply, connect, reply_key
 from backend.pool.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -34,8 +35,7 @@ class _TableJob(Job):
 
     @property
     def func(self) -> Callable[..., Any]:
-        function = self.consumers.functions[self.func_name or ""]
-        return lambda *arguments: self.consumers.perform(self, function, *arguments)
+        return partial(self.consumers.perform, self)
 
     def send_webhooks(self, *_: Any, **__: Any) -> None:
         pass
@@ -66,7 +66,7 @@ class Consumers:
     def __init__(
         self, redis_url: str, start: str, functions: Mapping[str, JobFunction], models: ModelThread, watchdog: Watchdog
     ) -> None:
-        self.functions = functions
+        self._functions = functions
         self.running: set[str] = set()
         self._redis = connect(redis_url)
         self._start, self._models, self._watchdog = start, models, watchdog
@@ -78,24 +78,33 @@ class Consumers:
         """Add one thread, which takes one job at a time from the first of these queues that has any."""
         threading.Thread(target=self._work, args=(queue_names,), name="jobs", daemon=True).start()
 
-    def perform(self, job: Job, function: JobFunction, payload: Any, urgency: int, prompt_key: str) -> msgspec.Raw:
-        timeout_s = job.timeout or 0
+    def perform(self, job: Job, argument: Any) -> None:
+        order, timeout_s = msgspec.convert(argument, Order), job.timeout or 0
         deadline = time.monotonic() + timeout_s
-        assignment = Assignment(job.id, Urgency(urgency), prompt_key, deadline, self._redis, self._start, self._models)
+        assignment = Assignment(
+            job.id, order.urgency, order.prompt_key, deadline, self._redis, self._start, self._models
+        )
         self.running.add(job.id)
         self._watchdog.expect(job.id, timeout_s)
         try:
-            with queue_server():
-                # Encoded here, since RQ would store a value that it cannot encode as a success.
-                return msgspec.Raw(msgspec.json.encode(Reply(function(payload, assignment))))
-        except Exception as raised:
-            error = presentable(raised)
-            if not isinstance(error, SupersededError | UnavailableError):
-                log.warning("A %s job failed. %s", job.func_name, error)
-            return msgspec.Raw(msgspec.json.encode(Reply(error=type(error).__name__, message=str(error))))
+            reply = self._reply(job.func_name or "", order, assignment)
+            if order.wants_reply:
+                self._redis.pipeline().rpush(reply_key(job.id), reply).expire(reply_key(job.id), LEFTOVER_S).execute()
         finally:
             self._watchdog.release(job.id)
             self.running.discard(job.id)
+
+    def _reply(self, name: str, order: Order, assignment: Assignment) -> bytes:
+        try:
+            if name not in self._functions:
+                raise SamdinoError(f"This worker has no job {name[:40]!r}. Run the same samdino version everywhere.")
+            with queue_server():
+                return msgspec.json.encode(Reply(self._functions[name](order.payload, assignment)))
+        except Exception as raised:
+            error = presentable(raised)
+            if not isinstance(error, SupersededError | UnavailableError):
+                log.warning("A job failed. %s", error)
+            return msgspec.json.encode(Reply(error=type(error).__name__, message=str(error)))
 
     def _work(self, queue_names: Sequence[str]) -> None:
         while True:  # An RQ worker gives up if Redis is away when it ends a job.

@@ -9,6 +9,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 KEY_PREFIX = "samdino"
+LEFTOVER_S = 15
+"""How long a reply that nobody took, or a job that was given up, stays in Redis."""
 
 
 class Lane(StrEnum):
@@ -42,6 +44,11 @@ def latest_key(prompt_key: str) -> str:
     return f"{KEY_PREFIX}:latest:{prompt_key}"
 
 
+def reply_key(job_id: str) -> str:
+    """A job pushes its own reply here, 2 ms before RQ's bookkeeping would have stored it."""
+    return f"{KEY_PREFIX}:reply:{job_id}"
+
+
 class JsonSerializer:
     """RQ's default is pickle, which would let whoever can write to Redis run code."""
 
@@ -54,8 +61,17 @@ class JsonSerializer:
         return msgspec.json.decode(data)
 
 
+class Order(msgspec.Struct, omit_defaults=True):
+    """The one argument of every job."""
+
+    payload: Any
+    urgency: Urgency
+    prompt_key: str = ""
+    wants_reply: bool = True
+
+
 class Reply(msgspec.Struct, omit_defaults=True):
-    """What every job returns. An error travels as a value, so that RQ stores no traceback."""
+    """An error travels as a value, so that Redis never holds a traceback."""
 
     value: Any = None
     error: str = ""

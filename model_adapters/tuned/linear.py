@@ -11,7 +11,6 @@ from torch.nn.grad import conv2d_weight
 from model_adapters.tuned.replace import replace
 
 _MIN_ROWS = 128  # Below this, oneDNN's repacking of the weights costs more than it saves.
-_STRIDE = (2, 1)  # Changes nothing on a single row, but without a stride torch avoids oneDNN on one thread.
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -23,7 +22,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 def as_convolution(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """torch sends `linear` to its BLAS, but a channels-last 1x1 convolution to oneDNN."""
-    outputs = functional.conv2d(_row_of_pixels(inputs), weight[:, :, None, None], bias, _STRIDE)
+    outputs = functional.conv2d(_row_of_pixels(inputs), weight[:, :, None, None], bias, _stride())
     return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)
 
 
@@ -32,7 +31,12 @@ def summed_products(left: Tensor, right: Tensor) -> Tensor:
     if not onednn_is_faster(right.dtype):
         return left.T @ right
     shape = (left.shape[1], right.shape[1], 1, 1)
-    return conv2d_weight(_row_of_pixels(right), shape, _row_of_pixels(left.to(right.dtype)), _STRIDE).flatten(1)
+    return conv2d_weight(_row_of_pixels(right), shape, _row_of_pixels(left.to(right.dtype)), _stride()).flatten(1)
+
+
+def _stride() -> tuple[int, int]:
+    """A stride changes nothing on a single row and costs a little, but on one thread torch avoids oneDNN without it."""
+    return (2, 1) if torch.get_num_threads() == 1 else (1, 1)
 
 
 def _row_of_pixels(tokens: Tensor) -> Tensor:

@@ -113,4 +113,4 @@ def run(bench):
             print(f"{count:>7}  {outcome}")
         time.sleep(100)  # The longest lifetime of a key is the predict time-out.
         print("After: ", levels())
-        print("Keys left:", dict(Counter(b":".join(key.split(b":")[:2]).decode() for key in up.pool.redis.keys())))
+        print("Keys left:", dict(Counter(b":".join(key.split(b":")[:2]).decode() for key in up.pool.redis.scan_iter())))

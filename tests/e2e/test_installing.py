@@ -81,7 +81,7 @@ def test_the_demo_leads_straight_to_a_click(label_studio, browser, tmp_path):
         editor.open(project)
 
         editor.page.get_by_text("Auto-Annotation").click()
-        editor.page.keyboard.press("m")
+        editor.page.locator("button.lsf-tool_smart").first.click()
         editor.pick_label("tea cup")
         (region,) = read_regions(editor.click(90, 20))
 

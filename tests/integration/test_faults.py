@@ -11,7 +11,7 @@ from rq import Callback, Queue
 
 from backend.errors import SamdinoError, UnavailableError
 from backend.pool.client import Call
-from backend.pool.queues import JsonSerializer, Lane, Urgency, queue_name
+from backend.pool.queues import JsonSerializer, Lane, Order, Urgency, queue_name
 from model_adapters.masks import mask_iou
 from tests.support.bodies import config, pixels, point, request
 from tests.support.hooks import faults
@@ -78,16 +78,16 @@ def test_an_images_clicks_reach_the_worker_that_holds_it_until_the_budget_evicts
 
 
 def test_redis_cannot_make_a_worker_run_anything_outside_its_table(up, tmp_path):
-    with pytest.raises(SamdinoError, match="could not run the job"):
+    with pytest.raises(SamdinoError, match="has no job 'os.makedirs'"):
         up.pool.run(Call("os.makedirs", str(tmp_path / "ran"), Lane.INTERACTIVE, Urgency.NOW), 10)
     queue = Queue(
         queue_name(Lane.INTERACTIVE, up.workers("interactive")[0].slot, Urgency.NOW),
         connection=up.pool.redis,
         serializer=JsonSerializer,
     )
-    job = queue.enqueue("warm", {}, 1, "", on_success=Callback("os.abort"), result_ttl=5)
+    job = queue.enqueue("warm", Order({}, Urgency.NOW), on_success=Callback("os.abort"), result_ttl=5)
 
-    assert job.latest_result(timeout=4).return_value["error"]
+    assert job.latest_result(timeout=4).type.name == "SUCCESSFUL"
     assert not (tmp_path / "ran").exists()
     assert "ended with status" not in up.log
 

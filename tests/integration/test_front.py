@@ -73,7 +73,7 @@ def test_a_full_queue_is_a_503_and_every_job_is_json_with_a_lifetime(front):
         assert front.http.get("/health").status_code == 200
         for key in redis.keys("rq:job:*"):
             assert redis.ttl(key) > 0
-            assert all(int(value) > 0 for value in redis.hmget(key, "timeout", "result_ttl", "failure_ttl"))
+            assert list(map(int, redis.hmget(key, "timeout", "result_ttl", "failure_ttl"))) == [90, 0, 15]
             assert redis.hget(key, "description") == b"click"
 
     assert (response.status_code, "queue is full" in response.json()["error"]) == (503, True)

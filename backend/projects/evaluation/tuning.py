@@ -33,7 +33,7 @@ class Comparison:
 
 
 def propose(curve: Curve, current: float, among: _Marks) -> Proposal:
-    examples = curve.truth_samples[among[curve.truth_samples]]
+    examples = curve.truth_samples
     if len(examples) < MIN_EXAMPLES or len(set(examples)) < MIN_SAMPLES:
         return Proposal(None, None)
     held_out = sum(
