@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from platformdirs import user_cache_path
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+from redis.connection import parse_url
 
 from backend.errors import InputError
 from model_adapters.devices import DEVICE_NAMES, PRECISION_NAMES, Placement, precisions_of
@@ -83,8 +84,12 @@ class Settings(BaseSettings):
     @field_validator("redis_url")
     @classmethod
     def _is_redis_url(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
-            raise ValueError("it must start with redis://, rediss:// or unix://.")
+        try:
+            _ = url and parse_url(url.get_secret_value())
+        except ValueError:
+            raise ValueError(
+                "it must look like redis://:password@host:6379, with the password percent-encoded."
+            ) from None
         return url
 
     @model_validator(mode="after")

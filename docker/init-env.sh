@@ -21,8 +21,10 @@ REDIS_PASSWORD=$redis_password
 # The labels of the project that is made at the first start.
 LABELS=person,car,dog
 
-# For commands and workers outside the containers, and for compose.existing.yaml.
-LABEL_STUDIO_URL=http://localhost:8080
+# For compose.existing.yaml: your Label Studio, as the containers see it.
+#LABEL_STUDIO_URL=http://host.docker.internal:8080
+
+# For a worker outside the containers, with compose.mac.yaml.
 REDIS_URL=redis://:$redis_password@localhost:6379
 END
 fi

@@ -43,9 +43,9 @@ def _download(name: str) -> Path:
     except Exception as error:  # The hub client lets its transport's own exception types through.
         answer = error if isinstance(error, HfHubHTTPError) else error.__cause__
         status = answer.response.status_code if isinstance(answer, HfHubHTTPError) else None
-        if status in (401, 403, 404):  # Without a token the hub says 401 for a model that does not exist.
-            raise HubRefusedError(
-                f"The hub refused {name} (HTTP {status}). Check the name, set HF_TOKEN if the model is gated, "
+        if status in (401, 403, 404):  # 401 is a bad HF_TOKEN or, without one, a model that does not exist.
+            raise (ModelError if status == 401 else HubRefusedError)(
+                f"The hub refused {name} (HTTP {status}). Check the name, check HF_TOKEN, "
                 "or give the path of a local folder."
             ) from error
         raise ModelError(

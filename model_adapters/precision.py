@@ -1,5 +1,6 @@
 """Half precision, and the fp32 islands that guard bf16."""
 
+import fnmatch
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -18,14 +19,15 @@ def guard_is_on(placement: Placement, forced: bool | None) -> bool:
 
 
 def cast_with_islands(model: nn.Module, dtype: torch.dtype, islands: Collection[str] = ()) -> None:
-    """Cast an fp32 model, except for the named submodules: those compute in fp32 and return `dtype`."""
-    kept = {module for name in islands for module in model.get_submodule(name).modules()}
+    """Cast an fp32 model, except for the submodules that match these names: they compute in fp32 and return `dtype`."""
+    names = [name for name, _ in model.named_modules()]
+    chosen = [model.get_submodule(name) for pattern in islands for name in fnmatch.filter(names, pattern) or [pattern]]
+    kept = {module for island in chosen for module in island.modules()}
     for module in set(model.modules()) - kept:
         for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
             if tensor.is_floating_point():
                 tensor.data = tensor.data.to(dtype)
-    for name in islands:
-        island = model.get_submodule(name)
+    for island in chosen:
         island.register_forward_pre_hook(lambda _, *inputs: _cast(inputs, torch.float32), with_kwargs=True)
         island.register_forward_hook(lambda _, __, output: _cast(output, dtype))
 

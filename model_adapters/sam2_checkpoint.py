@@ -14,7 +14,7 @@ from model_adapters.precision import cast_with_islands
 from model_adapters.sam2_segmenter import Sam2Segmenter
 from model_adapters.tuned.linear import tune_linear
 
-ISLANDS = ("trunk.patch_embed", "trunk.blocks.0.mlp")
+ISLANDS = ("trunk.patch_embed", "trunk.blocks.0.attn", "trunk.blocks.0.mlp", "trunk.blocks.*.norm?")
 """The hub segmenter's islands, under this package's names."""
 
 

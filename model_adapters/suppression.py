@@ -14,7 +14,7 @@ _ANY_LABEL_IOU = 0.85
 _MEMBER_INSIDE = 0.85
 _MEMBER_SCORE = 0.8
 _GROUP_FILLED = 0.8
-_PART_SCORE = 0.75
+_PART_SCORE = 0.5
 
 
 def one_box_per_object(candidates: Sequence[Detection], label_of_phrase: Sequence[int]) -> list[Detection]:

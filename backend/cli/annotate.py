@@ -23,6 +23,7 @@ def annotate(
     view: Annotated[
         int | None, typer.Option(min=1, help="Only the tasks of this Data Manager tab (tab= in its URL).")
     ] = None,
+    after: Annotated[int, typer.Option(min=0, help="Only the tasks with a higher id than this.")] = 0,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Do every task again, replacing samdino's own predictions.")
@@ -31,14 +32,17 @@ def annotate(
     """Pre-annotate every task that lacks a prediction of the current model version. Run it again to resume."""
     annotation = Annotation(label_studio_api(settings), pool_client(settings), project, overwrite)
     if dry_run:
-        say(f"Would pre-annotate {len(annotation.task_ids(view, limit))} tasks with {annotation.version}.")
+        say(f"Would pre-annotate {len(annotation.task_ids(view, after, limit))} tasks with {annotation.version}.")
         return
     run, labels, failures = Run(uuid4().hex, project, "annotate"), Counter[str](), []
+    unfinished: set[int] = set()
     try:
         with holding(annotation.pool, run, lambda: say("Another run is at work on this project. Waiting for it.")):
-            task_ids = annotation.task_ids(view, limit)
+            task_ids = annotation.task_ids(view, after, limit)
+            unfinished.update(task_ids)
             say(f"Pre-annotating {len(task_ids)} tasks with {annotation.version}.")
             for outcome in with_progress(annotation.run(task_ids, run), len(task_ids)):
+                unfinished.discard(outcome.item.id)
                 if outcome.error:
                     failures.append((str(outcome.item.id), str(outcome.error)))
                 for result in outcome.prediction.result if outcome.prediction else []:
@@ -47,8 +51,12 @@ def annotate(
         if run.done:
             show_table("Regions", ("Label", "Count"), [(label, str(count)) for label, count in labels.most_common()])
             show_table("Failed tasks", ("Task", "Reason"), failures)
-        say(
-            f"{run.done - run.failed} tasks pre-annotated, {run.failed} failed.{' Run it again to resume.' if run.done < run.total else ''}"
-        )
+        say(f"{run.done - run.failed} tasks pre-annotated, {run.failed} failed.")
+        if unfinished and run.done < run.total:
+            say(
+                "Run it again to resume."
+                if not overwrite
+                else f"To resume, run it again with --after {min(unfinished) - 1}."
+            )
     if failures:
         raise typer.Exit(1)

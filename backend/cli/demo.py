@@ -62,7 +62,12 @@ def demo(
         log_file = cleanup.enter_context((data_dir / "label-studio.log").open("ab"))
         command = server_command(label_studio.absolute(), label_studio_port, data_dir.absolute())
         children = [
-            Child("Label Studio", command, server_variables(_EMAIL, **login), log_file),
+            Child(
+                "Label Studio",
+                module_command("backend.pool.tethered", *command),
+                server_variables(_EMAIL, **login),
+                log_file,
+            ),
             Child("samdino", module_command("backend", "up"), variables),
         ]
         cleanup.callback(Child.stop_all, children)

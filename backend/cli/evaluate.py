@@ -56,6 +56,7 @@ def evaluate(
         raise InputError("There is nothing to score against. Annotate some tasks first.")
     if report:
         report.parent.mkdir(parents=True, exist_ok=True)
+        report.touch()  # A path that cannot be written should fail before the work, and not after it.
 
     evaluation = Evaluation(pool, parse_config(xml), batch_worker(pool).default_threshold, project)
     for _ in with_progress(evaluation.run(islice(samples, limit)), min(total, limit or total)):

@@ -42,3 +42,7 @@ def main() -> None:
         app(prog_name="samdino")
     except (SamdinoError, ModelError) as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.filename is None:
+            raise
+        sys.exit(f"Error: {error.filename} cannot be used ({error.strerror}). Check the path and its permissions.")

@@ -1,6 +1,5 @@
 """`samdino up`"""
 
-import os
 import socket
 from collections import Counter
 from collections.abc import Iterator
@@ -36,7 +35,7 @@ def up(settings: Settings) -> None:
             url = settings.redis_url.get_secret_value()
             Pool(url).workers()
         else:
-            socket_path = private_folder() / f"{settings.port}-{os.getpid()}.sock"
+            socket_path = private_folder() / f"{settings.port}.sock"
             url, queue = (
                 f"unix://{socket_path}",
                 [Child("The queue server", module_command("backend.pool.embedded", str(socket_path)), {})],

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import IO
 
+from backend.errors import MediaError
 from backend.label_studio.download import Conditions, Downloader
 from backend.label_studio.media import Media
 
@@ -27,14 +28,19 @@ class Fetched:
 def fetch_if_changed(
     downloader: Downloader, media: Media, file: IO[bytes], limit_mb: int, known: Fetched | None
 ) -> Fetched:
-    """Download into the file. Gives `known` itself, renewed, if the content is the same."""
+    """Download into the file. Gives `known` itself, renewed, if the content is the same or cannot be checked."""
     digest = blake2b()
 
     def write(chunk: bytes) -> None:
         digest.update(chunk)
         file.write(chunk)
 
-    conditions = downloader.fetch(media, write, limit_mb, known.conditions if known else None)
+    try:
+        conditions = downloader.fetch(media, write, limit_mb, known.conditions if known else None)
+    except MediaError:
+        if known is None:
+            raise
+        conditions = None  # A signed URL may have expired while the annotator's browser still shows the file.
     if known and (conditions is None or digest.digest() == known.digest):
         known.checked_at = time.monotonic()
         return known

@@ -44,7 +44,8 @@ class Planner:
                 f"The prompt is for {last.to_name[:60]!r}, which is not an Image or Video in the config. Reload the editor."
             )
         if source.tag == "video":
-            return self._follow(source, self._latest_draft() if last.type == "textarea" else entries)
+            has_boxes = any(entry.type == "videorectangle" for entry in entries)
+            return self._follow(source, entries if has_boxes else self._latest_draft())
         return (
             self._click(source, [entry for entry in prompts if is_drawn(entry)])
             if is_drawn(last)
@@ -142,7 +143,9 @@ class Planner:
 
     def _latest_draft(self) -> list[Entry]:
         drafts = parse(bytes(self.task.drafts), list[Draft])
-        return max(drafts, key=lambda draft: draft.updated_at).result if drafts else []
+        if not drafts:
+            raise InputError("There is no saved box to track yet. Draw one, wait five seconds, and add the text again.")
+        return max(drafts, key=lambda draft: draft.updated_at).result
 
     def _sources(self, tag: str) -> list[Source]:
         return [source for source in self.config.sources if source.tag == tag]

@@ -18,6 +18,8 @@ from model_adapters.interfaces import Box
 
 THINNING_IOU = 0.9
 """The editor's interpolation between our keyframes overlaps every tracked box at least this much."""
+DETECTED = "detector"
+"""The origin of a pre-annotated track's keyframes."""
 _DEFAULT_RATE = 24.0
 
 
@@ -31,6 +33,14 @@ class Stamp(msgspec.Struct, frozen=True):
     """The fingerprint of the annotator's keyframe that it was tracked from."""
 
 
+class Followed(msgspec.Struct, frozen=True):
+    """Left on an annotator's keyframe, so that finished work, and the annotator's deletions in it, are left alone."""
+
+    box: str
+    ends: tuple[int, ...]
+    """The frames up to which, and back to which, it has been tracked."""
+
+
 class Keyframe(msgspec.Struct, frozen=True):
     frame: Annotated[int, msgspec.Meta(ge=1)]
     x: float
@@ -40,6 +50,7 @@ class Keyframe(msgspec.Struct, frozen=True):
     rotation: float = 0
     enabled: bool = True
     tracked: Stamp | msgspec.UnsetType = msgspec.UNSET
+    followed: Followed | msgspec.UnsetType = msgspec.UNSET
 
     @classmethod
     def from_tracker(cls, frame: int, box: Box, enabled: bool, origin: str) -> "Keyframe":
@@ -65,6 +76,9 @@ class Keyframe(msgspec.Struct, frozen=True):
         ended_by_us = bool(self.tracked and self.tracked.frame == self.frame and not self.tracked.enabled)
         return msgspec.structs.replace(self, enabled=self.enabled or ended_by_us, tracked=msgspec.UNSET)
 
+    def was_followed_to(self, end: int) -> bool:
+        return bool(self.followed and self.followed.box == self.fingerprint and end in self.followed.ends)
+
     def box(self, size_wh: tuple[int, int]) -> Box:
         return Geometry(self.x, self.y, self.width, self.height, self.rotation).upright_box(size_wh)
 
@@ -75,33 +89,33 @@ class Track(msgspec.Struct, frozen=True):
     to_name: str
     labels: list[str]
     sequence: list[Keyframe]
+    meta: dict[str, Any] | None = None
+    attributes: tuple[Entry, ...] = ()
+    """The results of `perRegion` controls. A reply replaces the whole region, so they are sent back."""
 
-    def result(self, frames_count: int, duration_s: float) -> Result:
+    def results(self, frames_count: int, duration_s: float) -> list[Result]:
         value = {"framesCount": frames_count, "duration": duration_s, "sequence": self.sequence, "labels": self.labels}
-        return {
-            "id": self.id,
-            "from_name": self.from_name,
-            "to_name": self.to_name,
-            "type": "videorectangle",
-            "value": value,
-        }
+        box = Entry(value, self.id, self.from_name, self.to_name, "videorectangle", meta=self.meta)
+        return list(msgspec.to_builtins([box, *self.attributes]))
 
 
 def read_tracks(entries: Sequence[Entry], source: Source) -> list[Track]:
     """The tracks on the video that have a keyframe of the annotator's to follow."""
+
+    def track(box: Entry) -> Track:
+        read = msgspec.convert(
+            {"labels": [], **box.value, "id": box.id, "from_name": box.from_name, "to_name": box.to_name}, Track
+        )
+        attributes = tuple(entry for entry in entries if entry.id == box.id and entry.type != box.type)
+        return msgspec.structs.replace(read, meta=box.meta, attributes=attributes)
+
+    boxes = [entry for entry in entries if entry.type == "videorectangle" and entry.to_name == source.name]
+    if len(boxes) > limits.TRACKS:
+        raise InputError(f"There are more than {limits.TRACKS} tracks to follow at once. Use several labels.")
     try:
-        tracks = [
-            msgspec.convert(
-                {"labels": [], **entry.value, "id": entry.id, "from_name": entry.from_name, "to_name": entry.to_name},
-                Track,
-            )
-            for entry in entries
-            if entry.type == "videorectangle" and entry.to_name == source.name
-        ]
+        tracks = [track(box) for box in boxes]
     except msgspec.ValidationError as error:
         raise InputError(f"A video track cannot be read: {error}.") from None
-    if len(tracks) > limits.TRACKS:
-        raise InputError(f"There are more than {limits.TRACKS} tracks to follow at once. Use several labels.")
     return [track for track in tracks if any(keyframe.origin is None for keyframe in track.sequence)]
 
 

@@ -4,7 +4,7 @@ import base64
 import re
 from hashlib import blake2b
 from typing import Any
-from urllib.parse import unquote, unquote_to_bytes, urlsplit
+from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
 
 import msgspec
 
@@ -12,6 +12,9 @@ from backend.errors import MediaError
 
 _MEDIA_ROUTE = re.compile(
     r"/data/upload/.+|/data/local-files/?|/storage-data/uploaded/?|/(tasks|projects)/\d+/(resolve|presign)/?"
+)
+_ON_LABEL_STUDIO = re.compile(
+    r"(?:/[\w.-]+){0,3}?(/data/(?:upload|local-files)|/storage-data/|/(?:tasks|projects)/\d+/|/static/)"
 )
 _STORAGE_SCHEMES = ("s3", "gs", "azure-blob", "azure-spi")
 
@@ -42,7 +45,11 @@ def locate(value: Any, task_id: int | None, project_id: int | None) -> Media:
         url = f"{scheme}:{rest}"
     elif url.startswith("//"):
         url = f"https:{url}"
-    elif not url.startswith(("/data/", "/storage-data/", "/tasks/", "/projects/", "/static/")):
+    elif url.startswith("upload/"):  # How Label Studio names an upload that it keeps in cloud storage.
+        url = f"/storage-data/uploaded/?filepath={quote(url)}"
+    elif route := _ON_LABEL_STUDIO.match(url):
+        url = url[route.start(1) :]  # What comes before is Label Studio's sub-path, which LABEL_STUDIO_URL has too.
+    else:
         raise MediaError(
             "The task's file is a local path or has an unknown scheme, and those are never read. "
             "Use an upload, Local Files or cloud storage in Label Studio, an http(s) URL or a data URI."

@@ -19,7 +19,7 @@ class Task(msgspec.Struct):
     """Parsed only for video, since it may hold megabytes of masks."""
 
 
-class Entry(msgspec.Struct):
+class Entry(msgspec.Struct, omit_defaults=True):
     """One result of the editor. A region is one or more of these under one id."""
 
     value: dict[str, Any] = {}
@@ -31,6 +31,7 @@ class Entry(msgspec.Struct):
     original_width: float | None = None
     original_height: float | None = None
     item_index: int | None = None
+    meta: dict[str, Any] | None = None
 
 
 class Context(msgspec.Struct):

@@ -23,9 +23,9 @@ def read_text(entry: Entry, outputs: Outputs) -> tuple[list[Query], list[str]]:
     choices = outputs.choices()
     names: dict[str, _Choice] = {}
     for choice in choices:
-        for name in (choice[2].value, choice[2].alias, *choice[2].predicted_values):
+        for name in filter(_words, (choice[2].value, choice[2].alias, *choice[2].predicted_values)):
             names.setdefault(_singular(name), choice)
-    names.pop("", None)
+            names.setdefault(f"={as_phrase(name)}", choice)  # `glasses` beside `glass`.
 
     queries, complaints = {}, []
     for piece in _pieces(text, names):
@@ -51,17 +51,18 @@ def _pieces(text: str, names: dict[str, _Choice]) -> list[str]:
 
 
 def _match(piece: str, names: dict[str, _Choice]) -> tuple[tuple[str, ...], _Choice] | None:
-    if choice := names.get(_singular(piece)):
+    if choice := names.get(f"={_words(piece)}") or names.get(_singular(piece)):
         is_a_phrase = _singular(piece) in map(_singular, choice[2].predicted_values)
         return ((_words(piece),) if is_a_phrase else choice[2].phrases), choice
     for separator in ":_":  # `brown cat_cats` is how Label Studio's own Grounding DINO backend spells it.
         phrase, _, label = piece.partition(":") if separator == ":" else piece.rpartition("_")
-        if _words(phrase) and (choice := names.get(_singular(label))):
+        if _words(phrase) and (choice := names.get(f"={_words(label)}") or names.get(_singular(label))):
             return (_words(phrase),), choice
     padded = f" {_singular(piece)} "
-    # The first label in a phrase is its subject, as in `man with a dog`.
-    inside = [(padded.index(f" {name} "), -len(name), name) for name in names if f" {name} " in padded]
-    return ((_words(piece),), names[min(inside)[2]]) if inside and ":" not in piece else None
+    spans = [(start, start + len(name) + 1, name) for name in names if (start := padded.find(f" {name} ")) >= 0]
+    # The subject is the first label that does not just qualify another: the man in `man with a dog`, the bowl in `dog bowl`.
+    subjects = [(start, -end, name) for start, end, name in spans if all(other != end for other, *_ in spans)]
+    return ((_words(piece),), names[min(subjects)[2]]) if subjects and ":" not in piece else None
 
 
 def _words(text: str) -> str:
@@ -69,6 +70,13 @@ def _words(text: str) -> str:
 
 
 def _singular(text: str) -> str:
-    """The same for `box` and `boxes`, or `puppy` and `puppies`."""
-    words = re.sub(r"(?<=\w\w)ies\b", "y", _words(text))
-    return re.sub(r"(?:(?<=[xz])|(?<=[cs]h)|(?<=ss)|(?<=\bbus))es\b|(?<=\w[^\Wsu])s\b", "", words)
+    """Not always a word, but the same for `box` and `boxes`, `puppy` and `puppies`, or `knife` and `knives`."""
+    words = _words(text)
+    for ending, stem in (
+        ("ies?", "y"),
+        ("ves?|fe", "f"),
+        ("oes?", "o"),
+        (r"(?:(?<=[xz])|(?<=[cs]h)|(?<=[su]s))es?|(?<=[^\Wsu])s", ""),
+    ):
+        words = re.sub(rf"(?<=\w\w)(?:{ending})\b", stem, words)
+    return words

@@ -11,12 +11,11 @@ from redis import RedisError
 
 from backend.errors import DeadlineError, MediaError, SupersededError
 from backend.pool.model_thread import ModelThread, Ticket
-from backend.pool.presence import live_workers
+from backend.pool.presence import CRASH_MEMORY_S, crashed
 from backend.pool.queues import KEY_PREFIX, Urgency, latest_key
 
 Value = TypeVar("Value")
 
-CRASH_MEMORY_S = 600
 _MAX_CRASHES = 2
 
 
@@ -55,13 +54,12 @@ class Assignment:
     def suspecting(self, file_key: str) -> Iterator[None]:
         """Blame the file if this worker dies inside the block, and refuse a file that has killed two."""
         key, mark = f"{KEY_PREFIX}:suspect:{file_key}", f"{self.worker_start}.{self.id}"
-        if marks := self.redis.smembers(key):
-            alive = {worker.start for worker in live_workers(self.redis)} | {self.worker_start}
-            if len({other.decode().partition(".")[0] for other in marks} - alive) >= _MAX_CRASHES:
-                raise MediaError(
-                    f"Two workers died on this file, so it is left alone for {CRASH_MEMORY_S // 60} minutes. "
-                    "Save it again in a common format, or give the workers more memory."
-                )
+        others = {other.decode().partition(".")[0] for other in self.redis.smembers(key)} - {self.worker_start}
+        if len(others) >= _MAX_CRASHES and len(crashed(self.redis, others)) >= _MAX_CRASHES:
+            raise MediaError(
+                f"Two workers died on this file, so it is left alone for {CRASH_MEMORY_S // 60} minutes. "
+                "Save it again in a common format, or give the workers more memory."
+            )
         self.redis.pipeline().sadd(key, mark).expire(key, CRASH_MEMORY_S).execute()
         try:
             yield

@@ -58,14 +58,15 @@ class Pool:
     def send(self, call: Call, timeout_s: float) -> None:
         """Queue a job that nobody waits for."""
         with queue_server():
-            self._enqueue(call, timeout_s, wants_reply=False)
+            self._enqueue(call, Order(call.payload, call.urgency), timeout_s)
 
     def run(self, call: Call, timeout_s: float) -> Any:
         """Give the job's value or raise its error. A job lost with its worker is sent once more."""
         deadline = time.monotonic() + timeout_s
-        for _ in range(_ATTEMPTS):
+        order = Order(call.payload, call.urgency, call.prompt_key, uuid4().hex)
+        for attempt in range(_ATTEMPTS):
             with queue_server():
-                job, takers = self._enqueue(call, deadline - time.monotonic(), wants_reply=True)
+                job, takers = self._enqueue(call, order, deadline - time.monotonic(), again=attempt > 0)
                 answer = None
                 try:
                     answer = self._wait(job, takers, deadline)
@@ -92,7 +93,9 @@ class Pool:
             self._queues[name] = Queue(name, connection=self.redis, serializer=JsonSerializer)
         return self._queues[name]
 
-    def _enqueue(self, call: Call, timeout_s: float, *, wants_reply: bool) -> tuple[Job, list[Presence]]:
+    def _enqueue(
+        self, call: Call, order: Order, timeout_s: float, *, again: bool = False
+    ) -> tuple[Job, list[Presence]]:
         ready = {worker.slot: worker for worker in ready_in(call.lane, live_workers(self.redis))}
         chosen = ready[slot_for(call.affinity, ready)]
         queue = self._queue(chosen, call.urgency)
@@ -102,7 +105,7 @@ class Pool:
         with self.redis.pipeline() as pipeline:
             job = queue.enqueue_call(
                 call.function,
-                args=(Order(call.payload, call.urgency, call.prompt_key, wants_reply),),
+                args=(order,),
                 job_id=uuid4().hex,
                 description=call.function,
                 ttl=seconds,
@@ -111,8 +114,8 @@ class Pool:
                 failure_ttl=LEFTOVER_S,
                 pipeline=pipeline,
             )
-            if call.prompt_key:
-                pipeline.set(latest_key(call.prompt_key), job.id, ex=seconds)
+            if order.prompt_key:  # A second attempt must not pass itself off as newer than a later click.
+                pipeline.set(latest_key(order.prompt_key), order.caller, ex=seconds, nx=again)
             pipeline.execute()
         return job, [worker for worker in ready.values() if worker.group == chosen.group]
 

@@ -12,6 +12,7 @@ from uuid import uuid4
 import msgspec
 from redis import RedisError
 from rq import SimpleWorker
+from rq.exceptions import StopRequested
 from rq.job import Job
 from rq.timeouts import BaseDeathPenalty
 
@@ -58,6 +59,11 @@ class _ThreadWorker(SimpleWorker):
     def _install_signal_handlers(self) -> None:
         pass
 
+    def check_for_suspension(self, burst: bool) -> None:
+        """RQ calls this before each job. Its own check would cost a round trip."""
+        if self.job_class.consumers.stopping:  # type: ignore[attr-defined]
+            raise StopRequested
+
     def subscribe(self) -> None:
         """RQ's remote commands are of no use here."""
 
@@ -68,6 +74,7 @@ class Consumers:
     ) -> None:
         self._functions = functions
         self.running: set[str] = set()
+        self.stopping = False
         self._redis = connect(redis_url)
         self._start, self._models, self._watchdog = start, models, watchdog
         self._job_class = type("TableJob", (_TableJob,), {"consumers": self})
@@ -82,13 +89,13 @@ class Consumers:
         order, timeout_s = msgspec.convert(argument, Order), job.timeout or 0
         deadline = time.monotonic() + timeout_s
         assignment = Assignment(
-            job.id, order.urgency, order.prompt_key, deadline, self._redis, self._start, self._models
+            order.caller or job.id, order.urgency, order.prompt_key, deadline, self._redis, self._start, self._models
         )
         self.running.add(job.id)
         self._watchdog.expect(job.id, timeout_s)
         try:
             reply = self._reply(job.func_name or "", order, assignment)
-            if order.wants_reply:
+            if order.caller:
                 self._redis.pipeline().rpush(reply_key(job.id), reply).expire(reply_key(job.id), LEFTOVER_S).execute()
         finally:
             self._watchdog.release(job.id)
@@ -107,7 +114,7 @@ class Consumers:
             return msgspec.json.encode(Reply(error=type(error).__name__, message=str(error)))
 
     def _work(self, queue_names: Sequence[str]) -> None:
-        while True:  # An RQ worker gives up if Redis is away when it ends a job.
+        while not self.stopping:  # An RQ worker gives up if Redis is away when it ends a job.
             with suppress(RedisError):
                 _ThreadWorker(
                     list(queue_names),

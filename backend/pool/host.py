@@ -54,6 +54,8 @@ class Host:
         while not stop.wait(BEAT_S):
             self._beat()
         self.presence.state = "stopping"
+        if self._consumers:
+            self._consumers.stopping = True
         give_up = time.monotonic() + _STOP_GRACE_S
         while True:
             self._beat()
@@ -61,7 +63,7 @@ class Host:
             if not (self._consumers and self._consumers.running and time.monotonic() < give_up):
                 break
         with suppress(RedisError):
-            withdraw(self._redis, self.presence.slot)
+            withdraw(self._redis, self.presence)
         os._exit(0)  # An orderly exit can abort when a thread is inside torch.
 
     def _start(self, load: Callable[[], Mapping[str, JobFunction]]) -> None:

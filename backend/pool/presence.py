@@ -12,7 +12,9 @@ from backend.pool.queues import KEY_PREFIX, Lane
 
 BEAT_S = 1.0
 EXPIRY_S = 3
+CRASH_MEMORY_S = 600
 _SLOTS = f"{KEY_PREFIX}:slots"
+_LEFT = f"{KEY_PREFIX}:left"
 
 
 class ModelInfo(msgspec.Struct, frozen=True):
@@ -49,8 +51,14 @@ def announce(redis: Any, presence: Presence) -> None:
     pipeline.set(_key(presence.slot), msgspec.json.encode(presence), ex=EXPIRY_S).sadd(_SLOTS, presence.slot).execute()
 
 
-def withdraw(redis: Any, slot: str) -> None:
-    redis.delete(_key(slot))
+def withdraw(redis: Any, presence: Presence) -> None:
+    redis.pipeline().delete(_key(presence.slot)).set(f"{_LEFT}:{presence.start}", 1, ex=CRASH_MEMORY_S).execute()
+
+
+def crashed(redis: Any, starts: Collection[str]) -> list[str]:
+    """Those of these workers that are gone without having withdrawn."""
+    alive = {worker.start for worker in live_workers(redis)}
+    return [start for start in starts if start not in alive and not redis.exists(f"{_LEFT}:{start}")]
 
 
 def live_workers(redis: Any) -> list[Presence]:

@@ -67,7 +67,8 @@ class Order(msgspec.Struct, omit_defaults=True):
     payload: Any
     urgency: Urgency
     prompt_key: str = ""
-    wants_reply: bool = True
+    caller: str = ""
+    """The same for each attempt. Empty if nobody waits for a reply."""
 
 
 class Reply(msgspec.Struct, omit_defaults=True):

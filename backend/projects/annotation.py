@@ -45,9 +45,13 @@ class Annotation:
             )
         self.version = batch_worker(self.pool).version
 
-    def task_ids(self, view_id: int | None, limit: int | None) -> list[int]:
+    def task_ids(self, view_id: int | None, after: int, limit: int | None) -> list[int]:
         filters = [] if self.overwrite else [predicted_by(self.version, present=False)]
-        ids = [task["id"] for task in self.api.tasks(self.project_id, *filters, include="id", size=1000)]
+        ids = [
+            task["id"]
+            for task in self.api.tasks(self.project_id, *filters, include="id", size=1000)
+            if task["id"] > after
+        ]
         return (ids if view_id is None else sorted(self.api.ids_in_view(self.project_id, view_id).intersection(ids)))[
             :limit
         ]
@@ -55,7 +59,8 @@ class Annotation:
     def run(self, task_ids: list[int], run: Run) -> Iterator[Outcome[Task]]:
         run.total = len(task_ids)
         store = Store(self.api, self.project_id, self.version, self.overwrite)
-        return stored(stream(self.pool, self._tasks(task_ids), self._predict), store, run)
+        lane = Lane.VIDEO if any(source.tag == "video" for source in self.config.sources) else Lane.BATCH
+        return stored(stream(self.pool, self._tasks(task_ids), self._predict, lane), store, run)
 
     def _tasks(self, task_ids: list[int]) -> Iterator[Task]:
         for start in range(0, len(task_ids), _TASKS_PER_PAGE):

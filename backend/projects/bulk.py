@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ Value = TypeVar("Value")
 
 TASK_TIMEOUT_S = 1800
 PATIENCE_S = 120
-_MAX_IN_FLIGHT = 64
+_MAX_IN_FLIGHT = {Lane.BATCH: 64, Lane.VIDEO: 6}  # A video worker keeps its progress on eight videos.
 
 
 @dataclass(frozen=True)
@@ -47,17 +46,14 @@ def in_background(function: Callable[[], Value]) -> Future[Value]:
 
 def patiently(function: Callable[[], Value], patience_s: float = PATIENCE_S) -> Value:
     """Ride out a restart of a worker, the queue server or Label Studio."""
-    give_up, last_failure = 0.0, float("-inf")
+    give_up = None
     while True:
         try:
             return function()
         except (UnavailableError, LabelStudioDownError):
-            now = time.monotonic()
-            if not give_up or now - last_failure > patience_s:
-                give_up = now + patience_s
-            if now >= give_up:
+            give_up = give_up or time.monotonic() + patience_s
+            if time.monotonic() >= give_up:
                 raise
-            last_failure = now
             time.sleep(1)
 
 
@@ -66,7 +62,7 @@ def run_prediction(pool: Pool, call: Call | None, timeout_s: float = TASK_TIMEOU
 
 
 def stream(
-    pool: Pool, items: Iterable[Item], predict: Callable[[Item], Prediction | None]
+    pool: Pool, items: Iterable[Item], predict: Callable[[Item], Prediction | None], lane: Lane = Lane.BATCH
 ) -> Iterator[Outcome[Item] | None]:
     """Yield each item's outcome as it comes, and None after every second without one."""
     finished: SimpleQueue[Outcome[Item]] = SimpleQueue()
@@ -80,7 +76,7 @@ def stream(
     waiting, in_flight, window, sized_at = iter(items), 0, 0, float("-inf")
     while True:
         if time.monotonic() - sized_at > 5:
-            window, sized_at = _window(pool), time.monotonic()
+            window, sized_at = _window(pool, lane), time.monotonic()
         while in_flight < window and (item := next(waiting, None)) is not None:
             threading.Thread(target=attempt, args=(item,), daemon=True).start()
             in_flight += 1
@@ -95,11 +91,10 @@ def stream(
             yield outcome
 
 
-def _window(pool: Pool) -> int:
+def _window(pool: Pool, lane: Lane) -> int:
     """One task computing and one downloading for each worker, and one in the queue."""
     try:
-        lanes = Counter(worker.lane for worker in pool.workers())
-        workers = max(lanes[Lane.BATCH], lanes[Lane.VIDEO])
+        workers = sum(worker.lane == lane for worker in pool.workers())
     except UnavailableError:
         workers = 1
-    return min(2 * max(workers, 1) + 1, _MAX_IN_FLIGHT)
+    return min(2 * max(workers, 1) + 1, _MAX_IN_FLIGHT[lane])

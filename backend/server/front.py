@@ -5,13 +5,12 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from backend.errors import DeadlineError, InputError, SamdinoError, SupersededError, UnavailableError
+from backend.errors import InputError, SamdinoError, SupersededError, UnavailableError
 from backend.jobs.planning import Planner
 from backend.jobs.specs import model_version
 from backend.label_studio.config import parse_config
 from backend.label_studio.protocol import (
     Context,
-    Prediction,
     PredictRequest,
     SetupRequest,
     Task,
@@ -21,10 +20,10 @@ from backend.label_studio.protocol import (
 from backend.pool.board import report_problem
 from backend.pool.presence import ready_in
 from backend.pool.queues import Lane, Urgency
-from backend.projects.bulk import stream
 from backend.server.backlog import Backlog
 from backend.server.lookahead import WARM_UP_TIMEOUT_S, Lookahead
 from backend.server.metrics import Metrics
+from backend.server.preannotating import Preannotating
 from backend.server.predictions import Predictions
 from backend.settings import Settings
 from backend.wiring import label_studio_api, pool_client
@@ -32,8 +31,6 @@ from model_adapters.names import DEFAULT_DETECTOR
 
 Json = dict[str, Any]
 
-_NOTHING: list[Json] = []
-"""Makes Label Studio ask again later, where `{"result": []}` would be stored as "no objects here"."""
 _WATCH_S = 0.25
 
 
@@ -89,53 +86,20 @@ class Front:
         return {"results": [as_prediction(results, self.version)]}
 
     def _preannotate(self, request: PredictRequest) -> Json:
-        deadline = time.monotonic() + self._timeout_s
-        config, project_id, tasks = parse_config(request.label_config), request.project_id, request.tasks
-        opened = len(tasks) == 1
-        held = [self._backlog.holds(project_id, task) for task in tasks]
-
-        def predict(task: Task, opened: bool = False) -> Prediction | None:
-            call = Planner(config, task, project_id).preannotation(Urgency.NOW if opened else Urgency.BULK)
-            return self._predictions.get(call, task.id, self.version, opened=opened) if call else None
-
-        if opened:
+        answer = Preannotating(request, self.version, self._predictions, self._backlog)
+        if answer.is_an_opened_task:
             with suppress(SamdinoError):
-                for call in Planner(config, tasks[0], project_id).warm_ups(Urgency.SOON):
+                for call in answer.planner(request.tasks[0]).warm_ups(Urgency.SOON):
                     self.pool.send(call, WARM_UP_TIMEOUT_S)
-        left = {index for index in range(len(tasks)) if opened or not held[index]}
-        answers: dict[int, Prediction] = {}
-        errors: dict[int, SamdinoError] = {}
-        for outcome in stream(self.pool, sorted(left), lambda index: predict(tasks[index], opened)):
-            if outcome:
-                left.remove(outcome.item)
-                if outcome.error:
-                    errors[outcome.item] = outcome.error
-                elif outcome.prediction:
-                    answers[outcome.item] = outcome.prediction
-            if time.monotonic() >= deadline:
-                break
-        if opened:
-            self._lookahead.hint(project_id, tasks[0].id)
-        if len(errors) == len(tasks):
-            raise errors[0]
-
-        notes = [{"task": tasks[index].id, "error": str(error)} for index, error in errors.items()]
-        for index, error in list(errors.items())[:5]:
-            self._report(request, tasks[index], str(error))
-        if left:
-            what_next = self._backlog.take(project_id, [tasks[index] for index in sorted(left)], self.version, predict)
-            late = DeadlineError(
-                f"{len(left)} of {len(tasks)} tasks were not done in {self._timeout_s:g} s. {what_next}"
-            )
-            notes.append({"task": None, "error": str(late)})
-            self._report(request, tasks[min(left)], str(late))
-        results = [
-            answers[index]
-            if index in answers and self._backlog.claim_for_reply(project_id, task, held[index])
-            else _NOTHING
-            for index, task in enumerate(tasks)
-        ]
-        return {"results": results, **({"errors": notes} if notes else {})}
+        try:
+            results = answer.within(self.pool, self._timeout_s)
+        finally:
+            if answer.is_an_opened_task:
+                self._lookahead.hint(request.project_id, request.tasks[0].id)
+        for task, message in answer.problems[-5:]:
+            self._report(request, task, message)
+        errors = [{"task": task.id, "error": message} for task, message in answer.problems]
+        return {"results": results, **({"errors": errors} if errors else {})}
 
     def _report(self, request: PredictRequest, task: Task, message: str) -> None:
         report_problem(self.pool.redis, f"project {request.project_id or '-'}, task {task.id or '-'}", message)

@@ -73,6 +73,6 @@ class Lookahead:
                     and {"id": task.id} in unpredicted
                     and (call := planner.preannotation(Urgency.AHEAD))
                 ):
-                    self._predictions.prepare(call, task.id, version)
+                    self._predictions.start(call, task.id, version)
                 for call in planner.warm_ups(Urgency.AHEAD):
                     self._pool.send(call, WARM_UP_TIMEOUT_S)

@@ -1,58 +1,76 @@
-"""Pre-annotations that are under way or just made, so that nobody's is computed twice."""
+"""Pre-annotations that are prepared or under way, so that none is computed twice or handed over twice."""
 
 import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 from hashlib import blake2b
+from weakref import WeakValueDictionary
 
 import msgspec
 from cachetools import TTLCache
 
 from backend.label_studio.protocol import Prediction
 from backend.pool.client import Call, Pool
+from backend.pool.queues import Urgency
 from backend.projects.bulk import in_background, run_prediction
 
 PREPARED_FOR_S = 600
-_KEPT = 128
-_STORING_S = 0.7
+STORING_S = 0.7
+"""About how long Label Studio may take to store one task's prediction."""
+_KEPT = 64
 
 
-@dataclass
-class _Entry:
+@dataclass(eq=False)
+class Pending:
+    """Shared by all requests that overlap. Label Studio stores every answer, and asks twice for a task opened by URL."""
+
     future: Future[Prediction | None]
-    asked: bool = False
-    opened: bool = False
+    urgency: Urgency
+    spent_at: float | None = None
 
     @property
-    def is_good(self) -> bool:
-        return not (self.future.done() and (self.asked or self.future.exception()))
+    def is_current(self) -> bool:
+        failed = self.future.done() and self.future.exception()
+        return not failed and (self.spent_at is None or time.monotonic() < self.spent_at)
 
 
 class Predictions:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._entries: TTLCache[bytes, _Entry] = TTLCache(_KEPT, PREPARED_FOR_S)
+        self._in_use: WeakValueDictionary[bytes, Pending] = WeakValueDictionary()
+        self._recent: TTLCache[bytes, Pending] = TTLCache(_KEPT, PREPARED_FOR_S)
         self._lock = threading.Lock()
 
-    def prepare(self, call: Call, task_id: int | None, version: str) -> None:
-        with self._lock:
-            self._entry(call, task_id, version)
-
-    def get(self, call: Call, task_id: int | None, version: str, *, opened: bool) -> Prediction | None:
-        """Label Studio asks twice at once for a task that is `opened` by its URL, and would store both answers."""
-        with self._lock:
-            entry = self._entry(call, task_id, version)
-            repeated, entry.asked = entry.opened and opened, True
-            entry.opened |= opened and task_id is not None
-        prediction = entry.future.result()
-        if repeated:
-            time.sleep(_STORING_S)  # By then the first is stored, and the editor gets it with either reply.
-            return None
-        return prediction
-
-    def _entry(self, call: Call, task_id: int | None, version: str) -> _Entry:
+    def start(self, call: Call, task_id: int | None, version: str) -> Pending:
+        """Queue the call, unless the same one is already on its way."""
         key = blake2b(msgspec.json.encode([task_id, version, call.payload])).digest()
-        if (entry := self._entries.get(key)) is None or not entry.is_good:
-            entry = self._entries[key] = _Entry(in_background(lambda: run_prediction(self._pool, call)))
-        return entry
+        with self._lock:
+            self._recent.expire()
+            pending = self._in_use.get(key) if task_id is not None else None
+            if (
+                pending is None
+                or not pending.is_current
+                or (call.urgency == Urgency.NOW and self._waits_in_line(pending))
+            ):
+                pending = self._in_use[key] = Pending(
+                    in_background(lambda: run_prediction(self._pool, call)), call.urgency
+                )
+                if call.urgency != Urgency.BULK:  # These are wanted after the request that started them has ended.
+                    self._recent[key] = pending
+            return pending
+
+    def hand_over(self, pending: Pending) -> bool:
+        """Whether this request is the first to reply with the prediction."""
+        with self._lock:
+            if pending.spent_at is not None:
+                return False
+            # A prepared one is handed over at once, so the twin request may not have arrived yet.
+            pending.spent_at = time.monotonic() + (STORING_S if pending.urgency == Urgency.AHEAD else 0)
+            return True
+
+    def _waits_in_line(self, pending: Pending) -> bool:
+        """Whether it is a guess that other guesses go before, so that a person is better served by a new job."""
+        if pending.urgency != Urgency.AHEAD or pending.future.done():
+            return False
+        return pending is not next((one for one in self._recent.values() if not one.future.done()), pending)

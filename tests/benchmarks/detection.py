@@ -1,5 +1,7 @@
 """Pre-annotation: its speed, its box AP, and what tiles add."""
 
+import json
+
 import numpy as np
 from PIL import Image
 
@@ -14,6 +16,7 @@ from tests.support.bodies import config
 from tests.support.processes import OWLVIT, Backend
 
 LABELS = ["person", "car", "dog", "cat", "chair", "cup", "bottle", "bird", "table", "bicycle"]
+SPELT_OUT = {"RBC": "red blood cell", "WBC": "white blood cell"}
 
 
 def speed(bench):
@@ -63,23 +66,27 @@ def accuracy(bench):
         for name, matched in scored.items():
             precisions = [curve.average_precision() for curve in curves_by_label(matched, labels).values()]
             print(f"Box AP, {name}: {np.mean([value for value in precisions if value is not None]):.4f}")
-        print(up.run("evaluate", "--coco", bench.data("data") / "instances.json").stdout.splitlines()[-1])
+        boxes_only = json.loads((bench.data("data") / "instances.json").read_bytes())
+        for annotation in boxes_only["annotations"]:
+            del annotation["segmentation"]  # Thresholds are judged on boxes, and masks would only cost time.
+        (bench.folder / "instances.json").write_text(json.dumps(boxes_only))
+        (bench.folder / "images").symlink_to((bench.data("data") / "images").absolute())
+        print(up.run("evaluate", "--coco", bench.folder / "instances.json").stdout.splitlines()[-1])
 
 
 def tiles(bench):
     with Backend() as up:
-        for group, is_in in (("large", lambda side: side >= 2048), ("small", lambda side: side < 2048)):
-            samples = [(path, truths) for path, truths in bench.coco("dense") if is_in(max(Image.open(path).size))]
-            for tile in (None, 1024, 512, 256):
-                counts, seconds = Counts(), 0
-                for path, truths in samples:
-                    labels = sorted({truth.label for truth in truths})
-                    xml = config("RectangleLabels", labels, f'model_tile_size="{tile}"' if tile else "")
-                    elapsed, results = timed_post(up, bulk_request(bench.serve(path), xml))
-                    curves = curves_by_label([match(truths, read_regions(results))], labels)
-                    counts, seconds = sum((curve.counts(0) for curve in curves.values()), counts), seconds + elapsed
-                print(
-                    f"{len(samples)} {group} images, {counts.truths} objects, tiles {tile}: recall {counts.recall or 0:.2f}, "
-                    f"precision {counts.precision or 0:.2f}, {seconds / max(len(samples), 1):.1f} s an image",
-                    flush=True,
-                )
+        default, everything = up.workers("batch")[0].default_threshold, bench.coco("dense")
+        for group, is_large in (("large", True), ("small", False)):
+            samples = [(path, truths) for path, truths in everything if (max(Image.open(path).size) > 1024) == is_large]
+            labels = sorted({truth.label for _, truths in samples for truth in truths})
+            for tile in (None, 512, 256):
+                xml = config("RectangleLabels", labels, f'model_score_threshold="0.03" model_tile_size="{tile or ""}"')
+                for label, phrase in SPELT_OUT.items():
+                    xml = xml.replace(f'"{label}"', f'"{label}" predicted_values="{phrase}"')
+                answers = [timed_post(up, bulk_request(bench.serve(path), xml)) for path, _ in samples]
+                scored = [match(truths, read_regions(results)) for (_, truths), (_, results) in zip(samples, answers, strict=True)]
+                print(f"{len(samples)} {group} images, tiles {tile}, {np.mean([one[0] for one in answers]):.1f} s an image")
+                for threshold in (default, 0.03):
+                    counts = sum((one.counts(threshold) for one in curves_by_label(scored, labels).values()), Counts())
+                    print(f"  at {threshold}: recall {counts.recall:.2f} of {counts.truths}, precision {counts.precision or 0:.2f}")

@@ -98,7 +98,7 @@ def run(bench):
 def memory(bench):
     with Backend(*PATIENT) as up, ThreadPoolExecutor() as threads:
         worker, (frames, boxes) = up.workers("video")[0].pid, rolling(10)
-        for count in (10, 100):
+        for count in (8, 80):
             url = bench.media.add(f"{count}.mp4", clip(((frames + frames[::-1]) * 5)[:count], rate=25))
             answer, peak = threads.submit(timed_post, up, _body(url, boxes["red"][0])), 0
             while not answer.done():

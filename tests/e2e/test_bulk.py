@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,6 +13,7 @@ from backend.label_studio.protocol import Prediction
 from backend.label_studio.templates import label_config
 from backend.pool.board import active_runs
 from backend.projects.storing import Store
+from tests.support.bodies import request
 from tests.support.label_studio import LEGACY_TOKEN
 from tests.support.media_server import MediaServer
 from tests.support.pictures import encoded, photo
@@ -171,6 +174,14 @@ def test_a_task_that_label_studio_refuses_costs_only_itself(label_studio, media)
     api = Api(Access(label_studio.url, LEGACY_TOKEN))
     assert list(Store(api, cats.id, VERSION).save(predictions)) == [cats.tasks[1]]
     assert cats.versions() == [[VERSION], [], [VERSION]]
+
+
+def test_overlapping_requests_for_a_task_get_one_prediction_between_them(up, media):
+    url = media.add("slow.jpg", lambda handler: (time.sleep(0.3), handler.reply(200, CAT)))
+    with ThreadPoolExecutor() as threads:
+        replies = list(threads.map(up.post, [request(url, label_config=BOXES)] * 3))
+    assert sorted(bool(reply.json()["results"][0]) for reply in replies) == [False, False, True]
+    assert up.results(request(url, label_config=BOXES))
 
 
 def test_retrieve_predictions_is_answered_in_time_and_finished_in_the_background(up, label_studio, media):

@@ -63,6 +63,9 @@ def test_there_is_no_default_password_and_secrets_are_made_once(folder):
 @pytest.mark.parametrize("variants", [(), *((name,) for name in VARIANTS), ("gpu", "existing")])
 def test_every_variant_is_valid_and_safe(folder, variants):
     init_env(folder)
+    if "existing" in variants:
+        assert "LABEL_STUDIO_URL" in compose(folder, *variants).stderr
+        (folder / ".env").write_text((folder / ".env").read_text().replace("#LABEL_STUDIO_URL", "LABEL_STUDIO_URL"))
     done = compose(folder, *variants)
     assert done.returncode == 0, done.stderr
     services = json.loads(done.stdout)["services"]

@@ -1,7 +1,6 @@
 """The package as a newcomer gets it: a wheel, a git URL, and `make demo`."""
 
 import re
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -89,5 +88,5 @@ def test_the_demo_leads_straight_to_a_click(label_studio, browser, tmp_path):
         assert (region.label, editor.state("suggestions.size")) == ("tea cup", 1)
         editor.context.close()
         family = demo.family()
-        family[1].send_signal(signal.SIGINT)
+        family[1].kill()
         wait_for(lambda: not list(filter(is_running, family)), 30)

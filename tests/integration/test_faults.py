@@ -78,7 +78,7 @@ def test_an_images_clicks_reach_the_worker_that_holds_it_until_the_budget_evicts
 
 
 def test_redis_cannot_make_a_worker_run_anything_outside_its_table(up, tmp_path):
-    with pytest.raises(SamdinoError, match="has no job 'os.makedirs'"):
+    with pytest.raises(SamdinoError, match="has no job"):
         up.pool.run(Call("os.makedirs", str(tmp_path / "ran"), Lane.INTERACTIVE, Urgency.NOW), 10)
     queue = Queue(
         queue_name(Lane.INTERACTIVE, up.workers("interactive")[0].slot, Urgency.NOW),

@@ -46,6 +46,13 @@ def body(url, tracks):
     }
 
 
+def is_kept(keyframe, result):
+    return any(
+        all(one[key] == value for key, value in keyframe.items() if key != "time")
+        for one in result["value"]["sequence"]
+    )
+
+
 @pytest.fixture(scope="module")
 def hasty():
     """Takes one step for each trigger."""
@@ -84,10 +91,7 @@ def test_a_recorded_video_request_gets_its_tracks_back(hasty, media, name, ids):
         (one["id"], one["value"]["labels"]) for one in sent
     ]
     for before, after in zip(sent, results, strict=True):
-        assert all(
-            {key: value for key, value in keyframe.items() if key != "time"} in after["value"]["sequence"]
-            for keyframe in before["value"]["sequence"]
-        )
+        assert all(is_kept(keyframe, after) for keyframe in before["value"]["sequence"])
 
 
 def test_a_corrupt_video_is_a_clear_error(hasty, media):
@@ -105,7 +109,7 @@ def test_two_objects_are_followed_both_ways_through_an_occlusion_on_one_embeddin
     assert backend.counter("video", "embeddings") == before + 7
     for result, sent, truths in ((red, tracks[0], boxes["red"]), (blue, tracks[1], boxes["blue"])):
         assert (result["id"], result["value"]["labels"]) == (sent["id"], sent["value"]["labels"])
-        assert sent["value"]["sequence"][0] in result["value"]["sequence"]
+        assert is_kept(sent["value"]["sequence"][0], result)
         for frame, truth in enumerate(truths, 1):
             shown = shown_box(result["value"]["sequence"], frame)
             assert shown is None if truth is None else ious(shown, truth) > 0.8, frame

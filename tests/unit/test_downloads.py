@@ -43,6 +43,8 @@ def tokens(server):
         ("/data/local-files/?d=pics/a%20b.jpg", "data/local-files/"),
         ("/storage-data/uploaded/?filepath=upload/1/a.jpg", "storage-data/uploaded/"),
         ("s3://bucket/a #1.jpg", "tasks/7/resolve/"),
+        ("upload/1/a b.jpg", "storage-data/uploaded/"),
+        ("/sub-path/data/upload/1/a.jpg", "data/upload/1/a.jpg"),
         ("gs://bucket/a.jpg", "tasks/7/resolve/"),
         ("azure-blob://container/a.jpg", "tasks/7/resolve/"),
         ("{studio}/data/upload/1/a.jpg", "data/upload/1/a.jpg"),
@@ -61,7 +63,7 @@ def test_label_studios_media_is_fetched_with_the_token(studio, url, path):
         "/data/upload/../../api/users",
         "/data/upload/%2e%2e/%2e%2e/api/users",
         "/data/upload/%252e%252e/x",
-        "/data/export/1.json",
+        "{studio}/data/export/1.json",
         "/tasks/7/",
     ],
 )

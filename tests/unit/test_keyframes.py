@@ -14,7 +14,8 @@ from backend.errors import MediaError
 from backend.jobs.video.following import Leg
 from backend.jobs.video.prompted import PromptedTrack
 from backend.label_studio.config import Source
-from backend.label_studio.keyframes import THINNING_IOU, Keyframe, Track, frame_rate, thin
+from backend.label_studio.keyframes import DETECTED, THINNING_IOU, Keyframe, Track, frame_rate, read_tracks, thin
+from backend.label_studio.protocol import Entry
 from backend.label_studio.video_frames import Video
 from model_adapters.boxes import ious, stack
 from model_adapters.interfaces import Box
@@ -132,7 +133,7 @@ def test_a_track_goes_both_ways_and_keeps_the_annotators_keyframes():
         (20, True, "theirs"),
         (30, False, "ours"),
     ]
-    assert [one for one in sequence if not one.origin] == theirs
+    assert [replace(one, followed=msgspec.UNSET) for one in sequence if not one.origin] == theirs
 
 
 def test_an_unfinished_track_ends_where_tracking_has_got_to():
@@ -157,12 +158,41 @@ def test_correcting_the_last_tracked_box_goes_on_from_there():
 
 
 def test_a_worker_that_has_lost_its_progress_does_not_shorten_a_track():
-    whole = followed([Keyframe(10, 1, 2, 30, 30)])
-    again = followed(whole, steps=3)
-    assert (again[0], again[-1]) == (whole[0], whole[-1])
+    longer = followed([Keyframe(10, 1, 2, 30, 30)], steps=8)
+    again = followed(longer, steps=3)
+    assert (again[0], again[-1]) == (longer[0], longer[-1])
     assert all(one.enabled for one in again[:-1])
 
 
-def test_boxes_that_led_on_from_a_corrected_keyframe_are_dropped():
+def test_a_correction_replaces_the_old_track_only_as_far_as_it_has_been_followed():
     first, *rest = followed([Keyframe(1, 1, 2, 30, 30)])
-    assert outline(followed([replace(first, x=50.0), *rest], steps=3)) == [(1, True, "theirs"), (3, False, "ours")]
+    moved = [replace(first, x=50.0), *rest]
+    assert [(one.frame, one.x) for one in followed(moved, steps=3)] == [(1, 50), (3, 50), (30, 1)]
+    assert [(one.frame, one.x) for one in followed(moved)] == [(1, 50), (30, 50)]
+
+
+def test_keyframes_that_the_annotator_deleted_from_a_finished_track_stay_deleted():
+    _, *rest = followed([Keyframe(10, 1, 2, 30, 30)])
+    assert followed(rest) == rest
+
+
+def test_correcting_a_pre_annotated_track_leaves_what_came_before():
+    detected = [Keyframe.from_tracker(frame, BOX, frame < 30, DETECTED) for frame in (5, 20, 30)]
+    sequence = followed([detected[0], replace(detected[1], x=50.0), detected[2]])
+    assert (sequence[0], [(one.frame, one.x) for one in sequence[1:]]) == (detected[0], [(20, 50), (30, 50)])
+
+
+def test_a_tracks_attributes_and_notes_are_sent_back_with_it():
+    names = {"id": "t", "to_name": "v"}
+    box = names | {
+        "from_name": "box",
+        "type": "videorectangle",
+        "meta": {"text": ["a note"]},
+        "value": {"sequence": [{"frame": 1, "x": 1, "y": 1, "width": 5, "height": 5}]},
+    }
+    choice = names | {"from_name": "state", "type": "choices", "value": {"choices": ["parked"]}}
+    (track,) = read_tracks(
+        msgspec.convert([box, choice, choice | {"id": "other"}], list[Entry]), Source("v", "video", "$v", False, "")
+    )
+    results = track.results(10, 1)
+    assert (results[0]["meta"], results[1:]) == (box["meta"], [choice])

@@ -214,12 +214,21 @@ def test_data_keys_may_be_nested_or_spliced(template, expected):
         ("coach: bus", [("coach", "bus")]),
         ("red bus with a cat", [("red bus with a cat", "bus")]),
         ("St. Bernard, traffic light", [("st. bernard", "St. Bernard"), ("traffic light", "traffic_light")]),
+        ("glasses, glass", [("glasses", "glasses"), ("glass", "glass")]),
+        ("knives, cookies", [("knife", "knife"), ("cookie", "cookie")]),
+        ("cat box", [("cat box", "box")]),
         ("t-shirt", [("t-shirt", "t-shirt")]),
         (" \n", []),
     ],
 )
 def test_typed_text_finds_its_labels(text, expected):
-    found = outputs(control("RectangleLabels", "r", "cats,bus,puppies,box,St. Bernard,traffic_light,shirt,t-shirt"))
+    found = outputs(
+        control(
+            "RectangleLabels",
+            "r",
+            "cats,bus,puppies,box,St. Bernard,traffic_light,shirt,t-shirt,glass,glasses,knife,cookie",
+        )
+    )
     queries, complaints = read_text(Entry({"text": ["an earlier submission", text]}), found)
     assert ([(query.phrase, query.target.label) for query in queries], complaints) == (expected, [])
 

@@ -8,7 +8,7 @@ import numpy as np
 from backend import limits
 from backend.jobs.finding import Found, find
 from backend.jobs.video.following import Follower, Leg
-from backend.label_studio.keyframes import Track, thin
+from backend.label_studio.keyframes import DETECTED, Track, thin
 from backend.label_studio.protocol import Result
 from backend.label_studio.results import new_id
 from backend.label_studio.targets import Query
@@ -106,5 +106,5 @@ def _without_doubles(objects: list[_Object]) -> list[_Object]:
 
 def _result(one: _Object, frames_count: int, duration_s: float) -> Result:
     target = one.found.target
-    track = Track(new_id(), target.from_name, target.to_name, [target.label or ""], thin(_boxes(one), "detector"))
-    return track.result(frames_count, duration_s) | {"score": one.found.score}
+    track = Track(new_id(), target.from_name, target.to_name, [target.label or ""], thin(_boxes(one), DETECTED))
+    return track.results(frames_count, duration_s)[0] | {"score": one.found.score}

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 from cachetools import LRUCache
@@ -40,6 +41,7 @@ class _Clip:
     legs: LRUCache[tuple[Any, ...], Leg] = field(default_factory=lambda: LRUCache(_LEGS_KEPT))
     discoveries: LRUCache[Discover, Generator[None, None, list[Result]]] = field(default_factory=lambda: LRUCache(1))
     following: threading.Lock = field(default_factory=threading.Lock)
+    waiting: set[str] = field(default_factory=set)
 
 
 class Tracking:
@@ -59,14 +61,19 @@ class Tracking:
         def leg_for(start: int, box: Box, direction: int) -> Leg:
             return clip.legs.setdefault((spec.rate, start, box, direction), Leg(start, box, direction))
 
-        with _holding(clip.following, job):
+        with _taking_a_turn(clip, job):
             tracks = [PromptedTrack(track, count, clip.video.size_wh, leg_for) for track in spec.tracks]
+            # A finished track is not sent back beside others, since that would undo edits made during the wait.
+            tracks = [track for track in tracks if track.ends] or tracks
             ends: dict[Leg, int] = {}
             for leg, end in (item for track in tracks for item in track.ends.items()):
                 ends[leg] = max(end, ends.get(leg, end))
             job.compute(lambda: self._make_room(ends))
-            self._advance(follower.follow(ends), spec.media, job, stop_at)
-            return [track.so_far().result(count, clip.video.duration_s) for track in tracks]
+            # What the annotator has just drawn or corrected goes before what earlier triggers left unfinished.
+            rounds = [{leg: end for leg, end in ends.items() if bool(leg.boxes) == begun} for begun in (False, True)]
+            steps = chain.from_iterable(map(follower.follow, rounds))
+            self._advance(steps, spec.media, job, lambda: time.monotonic() < stop_at and not clip.waiting)
+            return [result for track in tracks for result in track.so_far().results(count, clip.video.duration_s)]
 
     def discover(self, spec: Discover, job: Assignment) -> Prediction | None:
         """Gives None until the whole video is done."""
@@ -74,13 +81,15 @@ class Tracking:
         clip = self._clip(spec.media, job)
         detector, follower = self._loaded(lambda: self._models.detector, job), self._follower(clip, spec.rate, job)
         steps = clip.discoveries.pop(spec, None) or discover(follower, detector, spec.queries)
-        if (end := self._advance(steps, spec.media, job, stop_at)) is None:
+        if (end := self._advance(steps, spec.media, job, lambda: time.monotonic() < stop_at)) is None:
             clip.discoveries[spec] = steps
             return None
         return as_prediction(end.value, model_version(detector.name, self._settings.segmenter))
 
-    def _advance(self, steps: Iterator[None], media: Media, job: Assignment, stop_at: float) -> StopIteration | None:
-        """Give how the steps ended, or None if time ran out first. There is always one step, so triggers make progress."""
+    def _advance(
+        self, steps: Iterator[None], media: Media, job: Assignment, has_time: Callable[[], bool]
+    ) -> StopIteration | None:
+        """Give how the steps ended, or None if time ran out. There is always one step, so triggers make progress."""
 
         def step() -> StopIteration | None:
             try:
@@ -91,12 +100,12 @@ class Tracking:
             return None
 
         # Waited for to the end: a step left running would change the legs under the next job.
-        while (end := job.models.submit(step, Ticket(job.urgency)).result()) is None and time.monotonic() < stop_at:
+        while (end := job.models.submit(step, Ticket(job.urgency)).result()) is None and has_time():
             job.check()
         return end
 
     def _make_room(self, legs: dict[Leg, int]) -> None:
-        """The state of an unfinished leg takes 7 MB. The least recently asked for lose theirs, and would start again."""
+        """An unfinished leg's state takes 7 MB. The least recently asked for lose theirs, and would start again."""
         self._unfinished = {leg: None for leg in self._unfinished if leg.state is not None and leg not in legs}
         for leg in list(self._unfinished)[: -limits.TRACKS]:
             leg.state = None
@@ -132,10 +141,15 @@ class Tracking:
 
 
 @contextmanager
-def _holding(lock: threading.Lock, job: Assignment) -> Iterator[None]:
-    while not lock.acquire(timeout=0.25):
-        job.check()
+def _taking_a_turn(clip: _Clip, job: Assignment) -> Iterator[None]:
+    """Whoever has the turn ends it early when another job waits. The editor has dropped that reply anyway."""
+    clip.waiting.add(job.id)
+    try:
+        while not clip.following.acquire(timeout=0.25):
+            job.check()
+    finally:
+        clip.waiting.discard(job.id)
     try:
         yield
     finally:
-        lock.release()
+        clip.following.release()
