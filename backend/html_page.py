@@ -18,7 +18,10 @@ img { max-width: 100% }
 def page(title: str, parts: Iterable[str], refresh_s: int | None = None) -> str:
     """`parts` are HTML from the functions here."""
     refresh = f'<meta http-equiv="refresh" content="{refresh_s}">' if refresh_s else ""
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width">{refresh}<title>{escape(title)}</title>'
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" '
+        f'content="width=device-width">{refresh}<title>{escape(title)}</title>'
+    )
     return (
         f'<!doctype html><html lang="en">{head}<style>{_STYLE}</style><h1>{escape(title)}</h1>{"".join(parts)}</html>'
     )

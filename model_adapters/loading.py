@@ -56,7 +56,8 @@ class Loader:
     def tracker(self, name: str, asked: Placement) -> Tracker:
         if is_checkpoint(name):
             raise ModelError(
-                "Video needs SAM 2 in the hub's layout, not a .pt checkpoint. Give the video worker another --segmenter."
+                "Video needs SAM 2 in the hub's layout, not a .pt checkpoint. "
+                "Give the video worker another --segmenter."
             )
 
         def load(placement: Placement) -> Tracker:

@@ -36,7 +36,8 @@ class CheckpointSegmenter(Sam2Segmenter):
             ) from None
         except RuntimeError as error:
             raise ModelError(
-                f"{path.name} is damaged or does not fit {config}. Give --segmenter-config the config it was trained with."
+                f"{path.name} is damaged or does not fit {config}. "
+                "Give --segmenter-config the config it was trained with."
             ) from error
         self.model.requires_grad_(False).to(placement.device)
         cast_with_islands(self.model.image_encoder, placement.dtype(torch), islands)

@@ -15,7 +15,7 @@ from model_adapters.sam2_segmenter import Sam2Segmenter
 from model_adapters.tuned.sam2 import tune_sam2
 
 ISLANDS = ("backbone.patch_embed", "backbone.blocks.0.attn", "backbone.blocks.0.mlp", "backbone.blocks.*.layer_norm?")
-"""Submodules of the image encoder that the bf16 guard keeps in fp32: the cheap ones among those that cause most error."""
+"""What the bf16 guard keeps in fp32: the cheap ones among the encoder's submodules that cause most error."""
 
 
 class _NoPositions(nn.Module):

@@ -82,7 +82,8 @@ def demo(
                 _upload(api, project_id, photos)
                 connect(api, project_id, settings.backend_url, settings.basic_auth)
                 say(
-                    f"\nOpen {url}/projects/{project_id}/data?labeling=1\nLog in as {_EMAIL} with the password {login['password']}"
+                    f"\nOpen {url}/projects/{project_id}/data?labeling=1\nLog in as {_EMAIL} with the "
+                    f"password {login['password']}"
                 )
                 say("Turn on Auto-Annotation, choose the purple tool and a label, and click an object.")
 

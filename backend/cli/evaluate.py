@@ -79,7 +79,8 @@ def evaluate(
             {"label_config": with_thresholds(api.project(project)["label_config"], proposed)},
         )
         say(
-            f"Set the threshold of {len(proposed)} labels. `samdino annotate --project {project} --overwrite` renews the predictions."
+            f"Set the threshold of {len(proposed)} labels. "
+            f"`samdino annotate --project {project} --overwrite` renews the predictions."
         )
     elif apply:
         say("No threshold was proposed, so the config is unchanged.")

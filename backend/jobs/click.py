@@ -32,7 +32,8 @@ class Clicks:
             picture = self.embeddings.picture(spec.media, job, max_age_s=0)
         if spec.editor_size_wh and spec.editor_size_wh != picture.size_wh:
             raise MediaError(
-                "{} is {}x{} here but {}x{} in the editor, so a mask would not fit. Reload the task; if that does not help, "
+                "{} is {}x{} here but {}x{} in the editor, so a mask would not fit. Reload the task; "
+                "if that does not help, "
                 "serve the same file to both.".format(described(spec.media.url), *picture.size_wh, *spec.editor_size_wh)
             )
 

@@ -33,7 +33,8 @@ def main() -> None:
     print(f"\nUse: samdino up --device {exact.placement.device}")
     if (fastest := agreeing[0]).seconds < 0.8 * exact.seconds:
         print(
-            f"Faster, and not bit-exact: samdino up --device {fastest.placement.device} --precision {fastest.placement.precision}"
+            f"Faster, and not bit-exact: samdino up --device {fastest.placement.device} --precision "
+            f"{fastest.placement.precision}"
         )
 
 

@@ -41,7 +41,8 @@ class Planner:
         last = prompts[-1]
         if (source := self.config.source(last.to_name)) is None:
             raise InputError(
-                f"The prompt is for {last.to_name[:60]!r}, which is not an Image or Video in the config. Reload the editor."
+                f"The prompt is for {last.to_name[:60]!r}, which is not an Image or Video in the config. "
+                "Reload the editor."
             )
         if source.tag == "video":
             has_boxes = any(entry.type == "videorectangle" for entry in entries)
@@ -92,7 +93,8 @@ class Planner:
             return ((self._locate(value), None),)
         if not isinstance(value, list) or len(value) > limits.IMAGES_PER_TASK:
             raise InputError(
-                f"The task's {source.value} must be a list of at most {limits.IMAGES_PER_TASK} images to pre-annotate it."
+                f"The task's {source.value} must be a list of at most {limits.IMAGES_PER_TASK} images to "
+                "pre-annotate it."
             )
         return tuple((self._locate(item), index) for index, item in enumerate(value))
 

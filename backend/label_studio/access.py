@@ -53,7 +53,8 @@ class Access:
             yield
         except httpx.HTTPError as error:
             raise LabelStudioDownError(
-                f"Label Studio does not answer at {self.url} ({type(error).__name__}). Start it, or correct LABEL_STUDIO_URL."
+                f"Label Studio does not answer at {self.url} ({type(error).__name__}). Start it, "
+                "or correct LABEL_STUDIO_URL."
             ) from None
 
     def refusal(self) -> str:

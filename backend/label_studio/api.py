@@ -114,7 +114,8 @@ class Api:
             body = msgspec.json.decode(response.content)
         except msgspec.DecodeError:
             raise kind(
-                f"{self.access.url} answered {call} with HTTP {response.status_code} and no JSON. Check LABEL_STUDIO_URL."
+                f"{self.access.url} answered {call} with HTTP {response.status_code} and no JSON. "
+                "Check LABEL_STUDIO_URL."
             ) from None
         if response.is_success:
             return body

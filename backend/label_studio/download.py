@@ -154,9 +154,15 @@ class Downloader:
         if self._takes_token(url):
             fix = "Check that Label Studio shows it, and that the token's user can open the project."
             if "/local-files" in url.path:
-                fix = "Label Studio needs LOCAL_FILES_SERVING_ENABLED, a document root, and a Local Files storage that covers the file."
+                fix = (
+                    "Label Studio needs LOCAL_FILES_SERVING_ENABLED, a document root, "
+                    "and a Local Files storage that covers the file."
+                )
         elif is_media_route(url.path):
-            fix = f"It looks like Label Studio's, but the token goes only to LABEL_STUDIO_URL ({self.access.url}). Make the two agree."
+            fix = (
+                f"It looks like Label Studio's, but the token goes only to LABEL_STUDIO_URL ({self.access.url}). "
+                "Make the two agree."
+            )
         return f"{described(str(url))} answered HTTP {status}. {fix}"
 
 

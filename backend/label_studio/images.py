@@ -29,7 +29,8 @@ def decode_image(data: bytes, name: str) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > limits.IMAGE_MEGAPIXELS * 1_000_000:
             raise MediaError(
-                f"{name} has {image.width}x{image.height} pixels, over {limits.IMAGE_MEGAPIXELS} MP. Scale it down or cut it up."
+                f"{name} has {image.width}x{image.height} pixels, over {limits.IMAGE_MEGAPIXELS} MP. "
+                "Scale it down or cut it up."
             )
         image.load()
         turn = _UPRIGHT.get(_orientation(image))

@@ -24,7 +24,7 @@ _DEFAULT_RATE = 24.0
 
 
 class Stamp(msgspec.Struct, frozen=True):
-    """Left on each keyframe that the tracker writes. The editor keeps it, and it stops matching when the box is moved."""
+    """Left on each keyframe that the tracker writes. The editor keeps it. It stops matching if the box moves."""
 
     frame: int
     enabled: bool
@@ -72,7 +72,7 @@ class Keyframe(msgspec.Struct, frozen=True):
         return stamp.origin if stamp and (stamp.box, stamp.enabled) == (self.fingerprint, self.enabled) else None
 
     def as_prompt(self) -> "Keyframe":
-        """An annotator's keyframe without what it inherited from ours. Correcting our last box does not mean "stop here"."""
+        """An annotator's keyframe without what it inherited from ours. Correcting our last box does not end a track."""
         ended_by_us = bool(self.tracked and self.tracked.frame == self.frame and not self.tracked.enabled)
         return msgspec.structs.replace(self, enabled=self.enabled or ended_by_us, tracked=msgspec.UNSET)
 

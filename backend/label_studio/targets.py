@@ -57,7 +57,7 @@ class Outputs:
         ]
 
     def for_label(self, names: Sequence[str], prompt_control: str = "") -> Target:
-        """The output for a prompt whose label goes by these names. It is the prompt's own control only as a last resort."""
+        """The output for a prompt whose label goes by these names. Its own control is the last resort."""
         self.require()
         everything = self.choices()
         if not names or not everything:
@@ -89,7 +89,8 @@ class Outputs:
                         queries.setdefault(phrase, self.query(phrase, control, holder, label))
         if len(queries) > limits.PHRASES:
             raise InputError(
-                f"The config asks for {len(queries)} phrases, and the limit is {limits.PHRASES}. Set model_skip on some."
+                f"The config asks for {len(queries)} phrases, and the limit is {limits.PHRASES}. "
+                "Set model_skip on some."
             )
         return list(queries.values())
 

@@ -60,7 +60,7 @@ def _match(piece: str, names: dict[str, _Choice]) -> tuple[tuple[str, ...], _Cho
             return (_words(phrase),), choice
     padded = f" {_singular(piece)} "
     spans = [(start, start + len(name) + 1, name) for name in names if (start := padded.find(f" {name} ")) >= 0]
-    # The subject is the first label that does not just qualify another: the man in `man with a dog`, the bowl in `dog bowl`.
+    # The subject is the first label that qualifies no other: `man` in `man with dog`, `bowl` in `dog bowl`.
     subjects = [(start, -end, name) for start, end, name in spans if all(other != end for other, *_ in spans)]
     return ((_words(piece),), names[min(subjects)[2]]) if subjects and ":" not in piece else None
 

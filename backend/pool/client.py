@@ -149,5 +149,6 @@ def queue_server() -> Iterator[None]:
         yield
     except RedisError as error:
         raise UnavailableError(
-            f"The queue server cannot be used ({type(error).__name__}). Check that it runs, and that REDIS_URL is right."
+            f"The queue server cannot be used ({type(error).__name__}). Check that it runs, "
+            "and that REDIS_URL is right."
         ) from None

@@ -27,5 +27,6 @@ def local_queue_url(port: int) -> str:
         return url_file(port).read_text("utf-8")
     except FileNotFoundError:
         raise UnavailableError(
-            f"REDIS_URL is not set, and no `samdino up` runs on port {port}. Start one, pass its --port, or set REDIS_URL."
+            f"REDIS_URL is not set, and no `samdino up` runs on port {port}. Start one, pass its --port, "
+            "or set REDIS_URL."
         ) from None

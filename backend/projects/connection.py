@@ -81,14 +81,16 @@ def connect(api: Api, project_id: int, url: str, basic_auth: tuple[str, str] | N
     except LabelStudioError as error:
         if "health check failed" in str(error):
             raise LabelStudioError(
-                f"Label Studio cannot reach the backend at {url}. Start `samdino up`, or pass the --url by which Label Studio sees it."
+                f"Label Studio cannot reach the backend at {url}. Start `samdino up`, "
+                "or pass the --url by which Label Studio sees it."
             ) from None
         raise
     if project["show_collab_predictions"] and not project["model_version"]:
         api.call("PATCH", f"/api/projects/{project_id}/", {"model_version": title})
     bare = f"Label Studio takes no webhook at {url}, so upcoming tasks are prepared later. Use a host name with a dot."
     return ([] if takes_webhook(url) else [bare]) + [
-        f"The project also has the backend {one['title']!r}, and Label Studio asks only the first. Remove it under Settings > Model."
+        f"The project also has the backend {one['title']!r}, and Label Studio asks only the first. "
+        "Remove it under Settings > Model."
         for one in backends
         if one["id"] != backend["id"]
     ]

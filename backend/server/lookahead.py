@@ -26,7 +26,7 @@ _MAX_HINTS = 8
 
 
 class Lookahead:
-    """A hint is two numbers. Everything else is read from Label Studio, so a forged hint can only waste a little work."""
+    """A hint is two numbers. The rest is read from Label Studio, so a forged one can only waste a little work."""
 
     def __init__(self, pool: Pool, api: Api, predictions: Predictions, version: Callable[[], str], depth: int) -> None:
         self._pool, self._api, self._predictions, self._version = pool, api, predictions, version

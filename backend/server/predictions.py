@@ -23,7 +23,7 @@ _KEPT = 64
 
 @dataclass(eq=False)
 class Pending:
-    """Shared by all requests that overlap. Label Studio stores every answer, and asks twice for a task opened by URL."""
+    """Shared by overlapping requests. Label Studio stores every answer, and asks twice for a task opened by URL."""
 
     future: Future[Prediction | None]
     urgency: Urgency

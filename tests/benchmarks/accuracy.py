@@ -74,10 +74,12 @@ def clicks(bench):
             *(f"{np.mean(scores[side, n]):.4f}" for n in (1, 3, 5)),
         )
     print(
-        f"Agreement with sam2 on the same prompts: median {np.median(scores['agreement']):.4f} (n={len(scores['agreement'])}), target 0.99"
+        f"Agreement with sam2 on the same prompts: median {np.median(scores['agreement']):.4f} "
+        f"(n={len(scores['agreement'])}), target 0.99"
     )
     print(
-        f"Polygon against mask: median IoU {np.median(scores['polygon']):.3f}, mean {np.mean(scores['polygon']):.3f}, median vertices {np.median(scores['vertices']):.0f}"
+        f"Polygon against mask: median IoU {np.median(scores['polygon']):.3f}, "
+        f"mean {np.mean(scores['polygon']):.3f}, median vertices {np.median(scores['vertices']):.0f}"
     )
 
 
@@ -106,8 +108,10 @@ def bf16(bench):
     for name, rows in scores.items():
         labelled, agreement, seconds = np.array(rows).T
         print(
-            f"{name:<16} first click {np.nanmedian(seconds) * 1000:.0f} ms, mean IoU {labelled.mean():.4f}, agreement with fp32: "
-            f"median {np.median(agreement):.4f}, worst {agreement.min():.3f}, {(agreement < 0.95).sum()} of {len(rows)} under 0.95"
+            f"{name:<16} first click {np.nanmedian(seconds) * 1000:.0f} ms, mean IoU {labelled.mean():.4f}, "
+            "agreement with fp32: "
+            f"median {np.median(agreement):.4f}, worst {agreement.min():.3f}, "
+            f"{(agreement < 0.95).sum()} of {len(rows)} under 0.95"
         )
 
 
@@ -148,7 +152,8 @@ def zoom(bench):
                     )
     for name, rows in scores.items():
         print(
-            f"{len(rows)} objects of at most 90 px in 10 MP images, {name}: mean IoU {{:.3f}} with crops, {{:.3f}} without".format(
-                *np.mean(rows, 0)
-            )
+            (
+                f"{len(rows)} objects of at most 90 px in 10 MP images, {name}: mean IoU {{:.3f}} with crops, "
+                f"{{:.3f}} without"
+            ).format(*np.mean(rows, 0))
         )

@@ -43,7 +43,8 @@ def speed(bench):
             regions += (len(results), found)
     faster("Pre-annotation with masks, one image", ours[1:], theirs[1:], "2x")
     print(
-        f"All 20 images: {sum(ours[1:]):.1f} s against {sum(theirs[1:]):.1f} s, {sum(theirs[1:]) / sum(ours[1:]):.2f}x; regions {regions[0]} and {regions[1]}"
+        f"All 20 images: {sum(ours[1:]):.1f} s against {sum(theirs[1:]):.1f} s, "
+        f"{sum(theirs[1:]) / sum(ours[1:]):.2f}x; regions {regions[0]} and {regions[1]}"
     )
 
 
@@ -85,8 +86,17 @@ def tiles(bench):
                 for label, phrase in SPELT_OUT.items():
                     xml = xml.replace(f'"{label}"', f'"{label}" predicted_values="{phrase}"')
                 answers = [timed_post(up, bulk_request(bench.serve(path), xml)) for path, _ in samples]
-                scored = [match(truths, read_regions(results)) for (_, truths), (_, results) in zip(samples, answers, strict=True)]
-                print(f"{len(samples)} {group} images, tiles {tile}, {np.mean([one[0] for one in answers]):.1f} s an image")
+                scored = [
+                    match(truths, read_regions(results))
+                    for (_, truths), (_, results) in zip(samples, answers, strict=True)
+                ]
+                print(
+                    f"{len(samples)} {group} images, tiles {tile}, "
+                    f"{np.mean([one[0] for one in answers]):.1f} s an image"
+                )
                 for threshold in (default, 0.03):
                     counts = sum((one.counts(threshold) for one in curves_by_label(scored, labels).values()), Counts())
-                    print(f"  at {threshold}: recall {counts.recall:.2f} of {counts.truths}, precision {counts.precision or 0:.2f}")
+                    print(
+                        f"  at {threshold}: recall {counts.recall:.2f} of {counts.truths}, "
+                        f"precision {counts.precision or 0:.2f}"
+                    )

@@ -100,7 +100,7 @@ def timed_post(backend, body, pause_s=0.03):
 
 
 def bulk_request(url, label_config):
-    """A second task, which fails at once, makes it a bulk request. A lone task would also start a warm-up for clicks."""
+    """A second task, which fails at once, makes it a bulk request. A lone task would also start a warm-up."""
     return request([url, "none"], label_config=label_config)
 
 

@@ -55,7 +55,8 @@ def run(bench):
     groups["the guard"] = ISLANDS
     plain = errors(())
     print(
-        f"Without islands: the three scores are off by {plain[1]:.5f} on average; the encoder takes {plain[2] * 1000:.0f} ms"
+        f"Without islands: the three scores are off by {plain[1]:.5f} on average; "
+        f"the encoder takes {plain[2] * 1000:.0f} ms"
     )
     print(f"{'In fp32':<28}{'feature error':>14}{'score error':>13}{'time':>7}")
     for name, shares in sorted(

@@ -32,7 +32,8 @@ def throughput(bench):
                     start = time.monotonic()
                     times = np.concatenate(list(threads.map(annotate, urls[:people])))
                     print(
-                        f"{workers} workers, {people:>2} annotators: {len(times) / (time.monotonic() - start):5.1f} clicks a second, {spread(times)}",
+                        f"{workers} workers, {people:>2} annotators: "
+                        f"{len(times) / (time.monotonic() - start):5.1f} clicks a second, {spread(times)}",
                         flush=True,
                     )
 
@@ -46,12 +47,15 @@ def memory(bench):
                 timed_post(up, request(url, [point(*bench.spot())]), 0)
             if image in (1, 60, 100, 150, 200):
                 print(
-                    f"{image * 25:>5} clicks on {image:>3} images: worker {resident_mb(worker):.0f} MB (cache budget 1024), front {resident_mb(front_pid(up)):.0f} MB",
+                    f"{image * 25:>5} clicks on {image:>3} images: "
+                    f"worker {resident_mb(worker):.0f} MB (cache budget 1024), "
+                    f"front {resident_mb(front_pid(up)):.0f} MB",
                     flush=True,
                 )
         up.post(bulk_request(url, config(attributes='model_score_threshold="0.005"')))
         print(
-            f"Batch worker {resident_mb(up.workers('batch')[0].pid):.0f} MB, idle video worker {resident_mb(up.workers('video')[0].pid):.0f} MB"
+            f"Batch worker {resident_mb(up.workers('batch')[0].pid):.0f} MB, "
+            f"idle video worker {resident_mb(up.workers('video')[0].pid):.0f} MB"
         )
 
 

@@ -42,7 +42,9 @@ def _stream(bench, studio, up, preannotated):
         assert up.run("annotate", "--project", project).returncode == 0
         seconds = time.monotonic() - start
         print(
-            f"annotate, 20 images with masks: {seconds:.1f} s in all, of which the worker computed {(up.counter('batch', 'busy_seconds') - busy_s) / seconds:.0%}, target 90%"
+            f"annotate, 20 images with masks: {seconds:.1f} s in all, "
+            f"of which the worker computed {(up.counter('batch', 'busy_seconds') - busy_s) / seconds:.0%}, "
+            "target 90%"
         )
     assert up.run("connect", "--project", project).returncode == 0
     (backend,) = studio.call("GET", f"/api/ml?project={project}")
@@ -74,8 +76,10 @@ def _stream(bench, studio, up, preannotated):
         time.sleep(max(leave_at - time.monotonic(), 0))
         studio.call("POST", f"/api/tasks/{task}/annotations", {"result": []})
     print(
-        f"Label stream, {'already' if preannotated else 'not'} pre-annotated: from the second task on, our share of opening is at most "
-        f"{max(shares[1:]) * 1000:.1f} ms (target 100; the first took {shares[0] * 1000:.0f}), and {sum(ready[1:])} of {TASKS - 1} first clicks found their embedding"
+        f"Label stream, {'already' if preannotated else 'not'} pre-annotated: from the second task on, "
+        "our share of opening is at most "
+        f"{max(shares[1:]) * 1000:.1f} ms (target 100; the first took {shares[0] * 1000:.0f}), "
+        f"and {sum(ready[1:])} of {TASKS - 1} first clicks found their embedding"
     )
     print(f"Click through Label Studio, 2 MP: {spread(clicks)}", flush=True)
 
@@ -94,6 +98,7 @@ def _bulk_memory(bench, studio, up, count):
         assert command.popen.wait() == 0
     stored = studio.call("GET", f"/api/projects/{project}")["total_predictions_number"]
     print(
-        f"annotate, {count} tasks, stand-in model: {time.monotonic() - start:.0f} s, {stored} predictions; peak memory {peaks[0]:.0f} MB in the command, {peaks[1]:.0f} MB in the worker",
+        f"annotate, {count} tasks, stand-in model: {time.monotonic() - start:.0f} s, {stored} predictions; "
+        f"peak memory {peaks[0]:.0f} MB in the command, {peaks[1]:.0f} MB in the worker",
         flush=True,
     )

@@ -71,7 +71,10 @@ def run(bench):
             request(urls[scene] + "x" * (kind == "bad image"), None if kind == "preannotation" else click, xml)
         )
         if response.status_code != 200:
-            return f"{kind}: {response.status_code} {response.json()['error'].replace(urls[scene].removeprefix('http://'), '...')[:60]}"
+            return (
+                f"{kind}: {response.status_code} "
+                f"{response.json()['error'].replace(urls[scene].removeprefix('http://'), '...')[:60]}"
+            )
         regions = read_regions(response.json()["results"][0]["result"])
         right = all(region.label == label for region in regions)
         if kind != "preannotation":
@@ -94,7 +97,10 @@ def run(bench):
     def levels():
         redis, workers = up.pool.redis, [round(resident_mb(worker.pid)) for worker in up.workers("interactive")]
         files = sum(path.lstat().st_size for path in private_folder().iterdir())
-        return f"{redis.dbsize()} Redis keys, Redis {redis.info()['used_memory'] / 2**20:.1f} MB, disk {files} B, front {resident_mb(front_pid(up)):.0f} MB, workers {workers} MB"
+        return (
+            f"{redis.dbsize()} Redis keys, Redis {redis.info()['used_memory'] / 2**20:.1f} MB, disk {files} B, "
+            f"front {resident_mb(front_pid(up)):.0f} MB, workers {workers} MB"
+        )
 
     with Backend(*TWO) as up, ThreadPoolExecutor(CLIENTS + 1) as threads:
         for url in urls:
@@ -107,7 +113,8 @@ def run(bench):
             done.set()
         watcher.result()
         print(
-            f"{REQUESTS} requests from {CLIENTS} clients in {time.monotonic() - start:.0f} s; slowest /health {max(health) * 1000:.0f} ms, target 1 s"
+            f"{REQUESTS} requests from {CLIENTS} clients in {time.monotonic() - start:.0f} s; "
+            f"slowest /health {max(health) * 1000:.0f} ms, target 1 s"
         )
         for outcome, count in sorted(outcomes.items()):
             print(f"{count:>7}  {outcome}")

@@ -91,7 +91,8 @@ def run(bench):
     frames = len(scores["sam2"]) + len(sequences)
     for name, total in seconds.items():
         print(
-            f"{name:<16}{total / frames:.2f} s a frame, {seconds['sam2'] / total:.2f}x, mean box IoU {np.mean(scores[name]):.4f} over {frames} frames"
+            f"{name:<16}{total / frames:.2f} s a frame, {seconds['sam2'] / total:.2f}x, "
+            f"mean box IoU {np.mean(scores[name]):.4f} over {frames} frames"
         )
 
 

@@ -194,7 +194,7 @@ def test_clicks_on_a_small_object_share_one_crop(backend, media):
 
 
 def test_the_layout_of_label_studios_own_sam_configs_works(backend):
-    """Brush, smart point and smart rectangle under one label each, inside styled columns, with `smart` on labels too."""
+    """Brush, smart point and smart rectangle with one label, inside styled columns, with `smart` on labels too."""
     label = '<Label value="thing" smart= "true" showInline="true"/>'
     xml = (
         '<View><Style>.column .title { content: " > "; }</Style><View className="column">Choose Label'

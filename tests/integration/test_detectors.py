@@ -49,7 +49,7 @@ def test_each_box_takes_the_label_whose_own_tokens_score_best_among_300(loader, 
     lengths = []
 
     def made_up(pixel_values, input_ids):
-        """Box 0 likes the `t` of `t-shirt` and, less, any `shirt`. Box 1 likes `bernard`. Box 2 likes only full stops."""
+        """Box 0 likes the `t` of `t-shirt` and, less, any `shirt`. Box 1 likes `bernard`. Box 2 likes full stops."""
         tokens = words.convert_ids_to_tokens(input_ids[0])
         lengths.append(len(tokens))
         likes = [{"t": 3.0, "shirt": 1.0}, {"bernard": 2.0}, {".": 5.0}]

@@ -83,7 +83,8 @@ class Base:
 label_studio_ml.model.LabelStudioMLBase = Base
 from backend.server.plugin import SamdinoModel
 body = {body!r}
-for model in (SamdinoModel("1.1", body["label_config"]), SamdinoModel(project_id="1.1", label_config=body["label_config"])):
+xml = body["label_config"]
+for model in (SamdinoModel("1.1", xml), SamdinoModel(project_id="1.1", label_config=xml)):
     print(model.predict(body["tasks"], **body["params"])[0]["result"][0]["type"])
 """
     assert run(backend, python, code).split() == ["brushlabels"] * 2

@@ -79,9 +79,11 @@ class Editor:
             f"""() => {{
                 const o = {SELECTED}.objects.find(o => o.type == 'image' || o.type == 'video');
                 if (o.type == 'image')
-                    return [o.zoomingPositionX, o.zoomingPositionY, o.stageWidth * o.zoomScale, o.stageHeight * o.zoomScale];
+                    return [o.zoomingPositionX, o.zoomingPositionY,
+                            o.stageWidth * o.zoomScale, o.stageHeight * o.zoomScale];
                 const {{width, height}} = o.ref.current.videoDimensions, zoom = o.ref.current.zoom;
-                return [({stage["width"]} - width * zoom) / 2, ({stage["height"]} - height * zoom) / 2, width * zoom, height * zoom];
+                return [({stage["width"]} - width * zoom) / 2, ({stage["height"]} - height * zoom) / 2,
+                        width * zoom, height * zoom];
             }}"""
         )
         return stage["x"] + left + width * x / 100, stage["y"] + top + height * y / 100

@@ -112,7 +112,8 @@ class Evaluation:
         result = compare({one.label: one.curve for one in scores}, self.thresholds, len(self.scored))
         precisions = [value for one in scores if (value := one.curve.average_precision()) is not None]
         return (
-            f"{len(self.scored)} tasks, mean AP {statistics.fmean(precisions or [0]):.3f}. Cross-validated F1: {result.current:.3f} with "
+            f"{len(self.scored)} tasks, mean AP {statistics.fmean(precisions or [0]):.3f}. "
+            f"Cross-validated F1: {result.current:.3f} with "
             f"the current thresholds, {result.single:.3f} with the best single one ({result.single_threshold:g}), "
             f"{result.per_label:.3f} with the proposals."
         )

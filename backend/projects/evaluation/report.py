@@ -47,8 +47,10 @@ def _chart(score: LabelScore) -> str:
         if threshold is not None and (counts := score.curve.counts(threshold)).guesses:
             marks += '<circle cx="{}" cy="{}" {}/>'.format(*at(counts.recall or 0, counts.precision or 0), style)
     return (
-        '<svg width="200" height="155" font-size="10" fill="#626a75"><path d="M30 10V130H190" fill="none" stroke="#aab"/>'
-        '<text x="19" y="14">1</text><text x="19" y="141">0</text><text x="186" y="143">1</text><text x="95" y="145">recall</text>'
+        '<svg width="200" height="155" font-size="10" fill="#626a75"><path d="M30 10V130H190" fill="none" '
+        'stroke="#aab"/>'
+        '<text x="19" y="14">1</text><text x="19" y="141">0</text><text x="186" y="143">1</text><text x="95" '
+        'y="145">recall</text>'
         '<text transform="translate(22 92) rotate(-90)">precision</text>'
         f'<polyline points="{line}" fill="none" stroke="#4363d8" stroke-width="1.5"/>{marks}</svg>'
     )
