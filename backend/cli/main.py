@@ -38,6 +38,7 @@ def samdino(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # A label may not fit the locale.
     try:
         app(prog_name="samdino")
     except (SamdinoError, ModelError) as error:

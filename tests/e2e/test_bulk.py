@@ -176,12 +176,12 @@ def test_a_task_that_label_studio_refuses_costs_only_itself(label_studio, media)
     assert cats.versions() == [[VERSION], [], [VERSION]]
 
 
-def test_overlapping_requests_for_a_task_get_one_prediction_between_them(up, media):
+def test_overlapping_requests_for_a_task_get_one_prediction_between_them(connected, media):
     url = media.add("slow.jpg", lambda handler: (time.sleep(0.3), handler.reply(200, CAT)))
     with ThreadPoolExecutor() as threads:
-        replies = list(threads.map(up.post, [request(url, label_config=BOXES)] * 3))
+        replies = list(threads.map(connected.post, [request(url, label_config=BOXES)] * 3))
     assert sorted(bool(reply.json()["results"][0]) for reply in replies) == [False, False, True]
-    assert up.results(request(url, label_config=BOXES))
+    assert connected.results(request(url, label_config=BOXES))
 
 
 def test_retrieve_predictions_is_answered_in_time_and_finished_in_the_background(up, label_studio, media):

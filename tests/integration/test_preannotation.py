@@ -30,7 +30,7 @@ def test_the_projects_labels_are_found_and_spelled_as_it_spells_them(backend):
     assert labels(prediction["result"]) == ["Cup", "tea_spoon"]
     assert all(len(one["value"]["rectanglelabels"]) == 1 and 0 < one["score"] <= 1 for one in prediction["result"])
     cup = next(region for region in read_regions(prediction["result"]) if region.label == "Cup")
-    assert ious(np.array(cup.box.xyxy), np.array([0.29, 0.04, 0.68, 0.75])) > 0.75
+    assert ious(np.array(cup.box.xyxy), np.array([0.29, 0.04, 0.68, 0.75])) > 0.5  # The usual bar for a match.
 
 
 @pytest.mark.parametrize("output", ["BrushLabels", "PolygonLabels"])

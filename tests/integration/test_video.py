@@ -77,12 +77,16 @@ def test_each_trigger_goes_on_where_the_last_one_stopped(hasty, media):
     assert ious(shown_box(tracks[0]["value"]["sequence"], 4), boxes["red"][3]) > 0.85
 
 
-@pytest.mark.parametrize(("name", "ids"), [("box-then-label", 1), ("two-tracks-same-label", 2), ("textarea", None)])
-def test_a_recorded_video_request_gets_its_tracks_back(hasty, media, name, ids):
+@pytest.mark.parametrize(
+    ("name", "track_id"),
+    [("box-then-label", "fNNA_apORt"), ("two-tracks-same-label", "gg26wc0-0k"), ("textarea", "gg26wc0-0k")],
+)
+def test_a_recorded_video_request_gets_its_unfinished_track_back(hasty, media, name, track_id):
+    """The other tracks in these have a keyframe on every frame and are switched off, so they are left alone."""
     url = media.add("v.mp4", clip(rolling(4)[0] * 15, rate=30))
     asked = json.loads(json.dumps(recorded(f"interactive-video-{name}")).replace("/data/upload/20/b45126f6-v.mp4", url))
-    entries = asked["params"]["context"]["result"] if ids else asked["tasks"][0]["drafts"][0]["result"]
-    sent = [entry for entry in entries if entry["type"] == "videorectangle"]
+    entries = asked["params"]["context"]["result"] if name != "textarea" else asked["tasks"][0]["drafts"][0]["result"]
+    sent = [entry for entry in entries if entry["id"] == track_id]
 
     results = hasty.results(asked)
 
