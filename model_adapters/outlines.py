@@ -11,7 +11,7 @@ Ring = NDArray[np.float32]
 
 _TRACE_PX = 640  # Outlines are traced at this size: above SAM's grid, and fine enough not to shrink a small mask.
 _SPECK = 0.02  # Pieces and holes under this share of the mask are noise.
-_TOLERANCE = 0.075  # Of area over perimeter, which makes the lost IoU about the same for any shape.
+_TOLERANCE = 0.13  # Of area over perimeter, which makes the lost IoU about the same for any shape.
 
 
 def polygon(mask: Mask, detail: float = 1.0) -> Ring:
@@ -59,8 +59,28 @@ def _trace(mask: Mask) -> tuple[list[Ring], float]:
 
 
 def _simplify(ring: Ring, tolerance: float) -> Ring:
-    simple = cv2.approxPolyDP(ring, tolerance, True)[:, 0].astype(np.float32)
-    return simple if len(simple) >= 3 else cv2.boxPoints(cv2.minAreaRect(ring)).astype(np.float32)
+    """Douglas-Peucker, then each side is moved to the middle of the arc that it cuts off, which halves the error."""
+    chosen = cv2.approxPolyDP(ring, tolerance, True)[:, 0].astype(np.float32)
+    if len(chosen) < 3:
+        return cv2.boxPoints(cv2.minAreaRect(ring)).astype(np.float32)
+    starts = np.unique(np.argmax(chosen.view(np.complex64) == ring.view(np.complex64).T, axis=1))
+    if len(starts) < len(chosen):  # A hairline passes through a vertex twice.
+        return chosen
+    points = np.roll(ring, -starts[0], axis=0).astype(float)
+    corners = points[starts - starts[0]]
+    sides = np.roll(corners, -1, axis=0) - corners
+    cut_off = (np.add.reduceat(_sweeps(points), starts - starts[0]) - _sweeps(corners)) / 2
+    lengths = np.linalg.norm(sides, axis=1, keepdims=True)
+    shifts = (cut_off[:, None] / lengths).clip(-tolerance, tolerance) * sides[:, ::-1] * (1, -1)
+    return (corners + (shifts + np.roll(shifts, 1, axis=0)) / (lengths + np.roll(lengths, 1, axis=0))).astype(
+        np.float32
+    )
+
+
+def _sweeps(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The terms of the shoelace formula."""
+    following = np.roll(points, -1, axis=0)
+    return points[:, 0] * following[:, 1] - points[:, 1] * following[:, 0]
 
 
 def _corners(low: NDArray[np.floating], high: NDArray[np.floating]) -> Ring:

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor
+from torch.nn import functional
 
 from model_adapters.devices import Placement
 from model_adapters.interfaces import SAM_INPUT_PX, Box, Embedding, Logits, Prompt
 from model_adapters.precision import inference
-from model_adapters.sam_input import fit_for_sam
+from model_adapters.sam_input import shrink_for_sam
 
 _MEAN = (0.485, 0.456, 0.406)
 _STD = (0.229, 0.224, 0.225)
@@ -26,9 +27,12 @@ class Sam2Segmenter(ABC):
 
     def embed(self, image: Image) -> Embedding:
         with inference(self.placement):
-            rgb = torch.from_numpy(np.array(fit_for_sam(image))).to(self.placement.device).float()
-            pixels = rgb.div_(255).sub_(rgb.new_tensor(_MEAN)).div_(rgb.new_tensor(_STD))
-            return Embedding(self.encode(pixels[None].permute(0, 3, 1, 2).to(self.placement.dtype(torch))))
+            rgb = torch.from_numpy(np.array(shrink_for_sam(image)))[None].permute(0, 3, 1, 2).float()
+            # On the CPU, since MPS has lacked antialiasing.
+            rgb = functional.interpolate(rgb, SAM_INPUT_PX, mode="bilinear", antialias=True).to(self.placement.device)
+            mean, std = (rgb.new_tensor(values).view(3, 1, 1) * 255 for values in (_MEAN, _STD))
+            pixels = rgb.sub_(mean).div_(std).to(self.placement.dtype(torch), memory_format=torch.channels_last)
+            return Embedding(self.encode(pixels))
 
     def decode(self, embedding: Embedding, prompt: Prompt, previous: Logits | None = None) -> Logits:
         with inference(self.placement):

@@ -1,9 +1,14 @@
-"""Shrinking an image to SAM 2's input, which a caller may do early to let go of a large one."""
+"""Shrinking a large image to SAM 2's input, which a caller may do early to let go of it."""
 
 from PIL import Image
 
 from model_adapters.interfaces import SAM_INPUT_PX
 
+_LARGE_PX = 4_000_000
 
-def fit_for_sam(image: Image.Image) -> Image.Image:
+
+def shrink_for_sam(image: Image.Image) -> Image.Image:
+    """A smaller image is left to be resized in floats, as Meta does: rounding to bytes now and then tips a near-tie."""
+    if image.width * image.height <= _LARGE_PX:
+        return image
     return image.resize((SAM_INPUT_PX, SAM_INPUT_PX), Image.Resampling.BILINEAR)

@@ -18,7 +18,7 @@ from backend.pool.model_thread import Ticket
 from model_adapters.clicks import ZOOM_FROM_PX
 from model_adapters.interfaces import SAM_GRID_CELLS, Embedding, Logits, Prompt, Segmenter
 from model_adapters.masks import PixelBox
-from model_adapters.sam_input import fit_for_sam
+from model_adapters.sam_input import shrink_for_sam
 
 _STEPS_KEPT = 8
 
@@ -86,7 +86,7 @@ class Embeddings:
     ) -> tuple[View, tuple[int, int]]:
         with self._decoding, job.suspecting(media.key):
             image = decode_image(data, described(media.url))
-            size_wh, image = image.size, fit_for_sam(image.crop(window) if window else image)
+            size_wh, image = image.size, shrink_for_sam(image.crop(window) if window else image)
 
         def embed() -> Embedding:
             with job.suspecting(media.key):

@@ -42,9 +42,14 @@ class Access:
             return {"Authorization": f"Bearer {self._token}"}
 
     def client(self) -> httpx.Client:
-        # No proxy from the environment: it would see the token.
+        # No proxy from the environment: it would see the token. No reused connections: Label Studio's own server
+        # stalls for 40 ms on each.
         return httpx.Client(
-            base_url=self.url, timeout=httpx.Timeout(60, connect=5), verify=tls_context(), trust_env=False
+            headers={"Connection": "close"},
+            base_url=self.url,
+            timeout=httpx.Timeout(60, connect=5),
+            verify=tls_context(),
+            trust_env=False,
         )
 
     @contextmanager

@@ -3,10 +3,12 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
+from pycocotools import mask as coco
 
 from backend.label_studio import rle
 from backend.label_studio.media import read_data_uri
@@ -42,6 +44,15 @@ def read_regions(results: Sequence[Result]) -> list[Region]:
     return regions
 
 
+def coco_mask(shape: Any, size_wh: tuple[int, int]) -> Mask:
+    """From any of COCO's forms: a list of polygons in pixels, or run lengths."""
+    if isinstance(shape, list):
+        shape = coco.merge(coco.frPyObjects(shape, *size_wh[::-1]))
+    elif isinstance(shape["counts"], list):
+        shape = coco.frPyObjects(shape, *size_wh[::-1])
+    return Mask.from_array(coco.decode(shape).astype(bool))
+
+
 def _shape(entry: Entry, size_wh: tuple[int, int]) -> tuple[Box, Mask | None] | None:
     value = entry.value
     if "height" in value:
@@ -54,11 +65,7 @@ def _shape(entry: Entry, size_wh: tuple[int, int]) -> tuple[Box, Mask | None] | 
     elif (
         len(points := value.get("points") or [(vertex["x"], vertex["y"]) for vertex in value.get("vertices", [])]) >= 3
     ):
-        picture = Image.new("1", size_wh)
-        ImageDraw.Draw(picture).polygon(
-            (np.array(points) / 100 * size_wh).clip(0.5, np.array(size_wh) - 0.5).ravel().tolist(), 1
-        )
-        mask = Mask.from_array(np.array(picture))
+        mask = coco_mask([(np.array(points) / 100 * size_wh).ravel().tolist()], size_wh)
     else:
         return None
     return (Box(*(np.array(mask.bounds) / (size_wh * 2)).tolist()), mask) if mask.area else None

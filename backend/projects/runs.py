@@ -5,17 +5,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from redis import RedisError
 
 from backend.errors import SamdinoError, UnavailableError
-from backend.label_studio.protocol import Prediction, Task
+from backend.label_studio.protocol import Task
 from backend.pool.board import Run, hold_run, release_run
 from backend.pool.client import Pool, queue_server
-from backend.projects.bulk import Outcome, patiently
+from backend.projects.bulk import Outcome, in_background, patiently
 from backend.projects.storing import Store
 
-_BATCH, _BATCH_S = 50, 2
+_BATCH = 50
 
 
 @contextmanager
@@ -49,32 +50,35 @@ def holding(pool: Pool, run: Run, on_wait: Callable[[], None] = lambda: None) ->
 def stored(
     outcomes: Iterable[Outcome[Task] | None], store: Store, run: Run, is_ours: Callable[[int], bool] = lambda _: True
 ) -> Iterator[Outcome[Task]]:
-    """Save the predictions in small batches, and yield each outcome once it is final."""
-    batch: dict[int, Outcome[Task]] = {}
+    """Save the predictions in small batches beside the stream, and yield each outcome once it is final."""
 
-    def flush() -> Iterator[Outcome[Task]]:
-        predictions: dict[int, Prediction] = {
-            task_id: one.prediction for task_id, one in batch.items() if one.prediction and is_ours(task_id)
-        }
+    def save(batch: dict[int, Outcome[Task]]) -> list[Outcome[Task]]:
+        predictions = {task_id: one.prediction for task_id, one in batch.items() if one.prediction and is_ours(task_id)}
         refused = store.save(predictions) if predictions else {}
-        for task_id, one in batch.items():
-            final = replace(one, prediction=None, error=refused[task_id]) if task_id in refused else one
-            run.done, run.failed = run.done + 1, run.failed + bool(final.error)
-            yield final
-        batch.clear()
+        final = [
+            replace(one, prediction=None, error=refused[task_id]) if task_id in refused else one
+            for task_id, one in batch.items()
+        ]
+        run.done, run.failed = run.done + len(final), run.failed + sum(bool(one.error) for one in final)
+        return final
 
-    flush_at = 0.0
+    waiting: dict[int, Outcome[Task]] = {}
+    saving, fatal = None, None
     for outcome in outcomes:
         if outcome:
             if fatal := _fatal(outcome, store.version):
-                yield from flush()
-                raise fatal
+                break
             assert outcome.item.id is not None
-            batch[outcome.item.id] = outcome
-        if len(batch) >= _BATCH or (batch and time.monotonic() >= flush_at):
-            yield from flush()
-            flush_at = time.monotonic() + _BATCH_S
-    yield from flush()
+            waiting[outcome.item.id] = outcome
+        if saving and (saving.done() or len(waiting) >= _BATCH):
+            yield from saving.result()
+            saving = None
+        if waiting and not saving:
+            saving, waiting = in_background(partial(save, waiting)), {}
+    yield from saving.result() if saving else ()
+    yield from save(waiting)
+    if fatal:
+        raise fatal
     patiently(store.remove_duplicates)
 
 

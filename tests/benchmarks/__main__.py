@@ -22,6 +22,7 @@ SECTIONS = {
     "recovery": soak.recovery,
     "soak": soak.run,
     "label-studio": projects.run,
+    "bulk-memory": projects.bulk_memory,
     "video": video.run,
     "video-memory": video.memory,
 }

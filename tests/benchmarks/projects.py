@@ -1,6 +1,7 @@
 """Through real Label Studio: a click, the label stream, and bulk runs."""
 
 import time
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -15,15 +16,25 @@ from tests.support.processes import ROOT, Backend, is_running
 TASKS, SECONDS_PER_TASK = 8, 10
 
 
+@contextmanager
+def _connected(bench, **variables):
+    with (
+        LabelStudio(bench.folder / "label-studio") as studio,
+        Backend(LABEL_STUDIO_URL=studio.url, LABEL_STUDIO_API_KEY=LEGACY_TOKEN, **variables) as up,
+    ):
+        yield studio, up
+
+
 def run(bench):
-    with LabelStudio(bench.folder / "label-studio") as studio:
-        variables = {"LABEL_STUDIO_URL": studio.url, "LABEL_STUDIO_API_KEY": LEGACY_TOKEN}
-        with Backend(**variables) as up:
-            for preannotated in (False, True):
-                _stream(bench, studio, up, preannotated)
-        with Backend(PYTHONPATH=ROOT / "tests/support/hooks", LIGHT_MODELS=1, **variables) as up:
-            for count in (1000, 10_000):
-                _bulk_memory(bench, studio, up, count)
+    with _connected(bench) as (studio, up):
+        for preannotated in (False, True):
+            _stream(bench, studio, up, preannotated)
+
+
+def bulk_memory(bench):
+    with _connected(bench, PYTHONPATH=ROOT / "tests/support/hooks", LIGHT_MODELS=1) as (studio, up):
+        for count in (1000, 10_000):
+            _bulk_memory(bench, studio, up, count)
 
 
 def _our_seconds(up):

@@ -10,15 +10,13 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from pycocotools import mask as coco_mask
 
 from backend.errors import InputError
 from backend.label_studio.api import Api, where
 from backend.label_studio.local_files import read_file, task_for
 from backend.label_studio.protocol import Task
-from backend.label_studio.regions import Region, read_regions
+from backend.label_studio.regions import Region, coco_mask, read_regions
 from model_adapters.interfaces import Box
-from model_adapters.masks import Mask
 
 # Label Studio applies the same list to each annotation.
 _FIELDS = "id,data,annotations,result,was_cancelled,ground_truth,updated_at"
@@ -101,13 +99,9 @@ class CocoFile(msgspec.Struct):
 
 
 def _region(annotation: _Annotation, label: str, size_wh: tuple[int, int]) -> Region:
-    (x, y, width, height), shape, mask = annotation.bbox, annotation.segmentation, None
+    (x, y, width, height), shape = annotation.bbox, annotation.segmentation
     if isinstance(shape, list):
-        polygons = [polygon for polygon in shape if len(polygon) >= 6]
-        shape = coco_mask.merge(coco_mask.frPyObjects(polygons, *size_wh[::-1])) if polygons else None
-    elif shape and isinstance(shape["counts"], list):
-        shape = coco_mask.frPyObjects(shape, *size_wh[::-1])
-    if shape:
-        mask = Mask.from_array(coco_mask.decode(shape).astype(bool))
+        shape = [polygon for polygon in shape if len(polygon) >= 6]
+    mask = coco_mask(shape, size_wh) if shape else None
     box = Box(*(np.array([x, y, x + width, y + height]) / (size_wh * 2)).tolist())
     return Region(label, box, mask, image=("image", 0), crowd=bool(annotation.iscrowd))
