@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,8 @@ class Loader:
     cache_dir: Path
     bf16_guard: bool | None = None
     pause: Pause | None = None
+    _resolved: dict[Placement, Placement] = field(default_factory=dict)
+    """So that two models on one absent device make one warning."""
 
     def __post_init__(self) -> None:
         transformers.logging.set_verbosity_error()
@@ -86,7 +88,7 @@ class Loader:
     def _placed(
         self, name: str, load: Callable[[Placement], Model], ask: Callable[[Model], Answer], asked: Placement
     ) -> Model:
-        placement = resolve(torch, asked, self.worker)
+        placement = self._resolved[asked] = self._resolved.get(asked) or resolve(torch, asked, self.worker)
         path = Path(name).expanduser()
         files = [*path.glob("*.safetensors")] if path.is_dir() else [path] if path.exists() else []
         notes = [f"saved at {file.stat().st_mtime:.0f}" for file in files]

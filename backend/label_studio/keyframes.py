@@ -16,7 +16,7 @@ from backend.label_studio.task_data import fill
 from model_adapters.boxes import ious
 from model_adapters.interfaces import Box
 
-THINNING_IOU = 0.9
+THINNING_IOU = 0.95
 """The editor's interpolation between our keyframes overlaps every tracked box at least this much."""
 DETECTED = "detector"
 """The origin of a pre-annotated track's keyframes."""

@@ -81,7 +81,7 @@ def tiles(bench):
         for group, is_large in (("large", True), ("small", False)):
             samples = [(path, truths) for path, truths in everything if (max(Image.open(path).size) > 1024) == is_large]
             labels = sorted({truth.label for _, truths in samples for truth in truths})
-            for tile in (None, 512, 256):
+            for tile in (None, 512):
                 xml = config("RectangleLabels", labels, f'model_score_threshold="0.03" model_tile_size="{tile or ""}"')
                 for label, phrase in SPELT_OUT.items():
                     xml = xml.replace(f'"{label}"', f'"{label}" predicted_values="{phrase}"')

@@ -47,7 +47,7 @@ def test_on_redis_with_mixed_devices_only_workers_import_torch_and_after_the_fal
         "RECORD_TORCH_IMPORTS": record,
         "PYTORCH_ENABLE_MPS_FALLBACK": "0",
     }
-    workers = "interactive=cuda:7/fp16,interactive=cpu/bf16"
+    workers = "interactive=cuda:7/fp16,interactive=cpu/bf16,batch=cuda:7"
     with (
         RedisServer() as redis,
         Backend(
@@ -66,6 +66,7 @@ def test_on_redis_with_mixed_devices_only_workers_import_torch_and_after_the_fal
         )
         assert not [process for process in up.family() if "valkey" in process.name()]
         assert up.log.count("interactive-1 asked for cuda:7/fp16, which this machine lacks. It runs on cpu/fp32.") == 1
+        assert up.log.count("batch-1 asked for cuda:7/fp32") == 1
         for shown in (
             samdino("status", "--port", up.port).stdout,
             up.http.get("/status").text.replace("</td><td>", " "),

@@ -11,8 +11,6 @@ from PIL import Image, ImageDraw
 from tests.support.processes import ROOT
 
 PHOTOS = ROOT / "backend/cli/photos"
-SPOON = {"inside": (60.5, 72), "box": (54, 16, 17.5, 66)}
-"""In coffee.jpg, in percent."""
 
 
 def photo(name):
