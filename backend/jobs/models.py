@@ -4,9 +4,10 @@ import logging
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from backend.jobs.environment import usable_cores
+from backend.jobs.environment import usable_cores, yield_to_clicks
 from backend.pool.host import Host
 from backend.pool.presence import ModelInfo
+from backend.pool.queues import Lane
 from backend.settings import Settings
 from model_adapters.devices import Placement
 from model_adapters.interfaces import Detector, Segmenter, Tracker
@@ -49,6 +50,9 @@ class Models:
 
         from model_adapters.loading import Loader
 
+        if self._host.presence.lane != Lane.INTERACTIVE:
+            # Not before the imports: they hold the GIL, and starved of CPU time they would silence the heartbeat.
+            yield_to_clicks()
         settings = self._settings
         torch.set_num_threads(settings.threads or min(torch.get_num_threads(), usable_cores()))
         return Loader(self._host.presence.slot, settings.cache_dir, settings.bf16_guard, self._host.models.pause)

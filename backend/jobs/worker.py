@@ -9,7 +9,6 @@ from PIL import Image
 
 from backend.jobs.click import Clicks
 from backend.jobs.embeddings import Embeddings
-from backend.jobs.environment import yield_to_clicks
 from backend.jobs.models import Models
 from backend.jobs.preannotate import Preannotator
 from backend.jobs.specs import Click, Discover, Follow, Preannotate, Warm
@@ -40,7 +39,6 @@ def _interactive(settings: Settings, host: Host, models: Models, downloader: Dow
 
 
 def _batch(_: Settings, host: Host, models: Models, downloader: Downloader) -> dict[str, JobFunction]:
-    yield_to_clicks()
     preannotator = Preannotator(models.detector, models.segmenter, downloader)
     host.presence.version = preannotator.version
     host.presence.default_threshold = models.detector.default_threshold
@@ -48,7 +46,6 @@ def _batch(_: Settings, host: Host, models: Models, downloader: Downloader) -> d
 
 
 def _video(settings: Settings, host: Host, models: Models, downloader: Downloader) -> dict[str, JobFunction]:
-    yield_to_clicks()
     # A worker that holds no model yet still shows which device it will ask for.
     host.presence.models = [ModelInfo("tracker", settings.segmenter, str(settings.placement), "")]
     tracking = Tracking(settings, models, downloader, host.count)

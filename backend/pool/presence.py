@@ -12,6 +12,7 @@ from backend.pool.queues import KEY_PREFIX, Lane
 
 BEAT_S = 1.0
 EXPIRY_S = 3
+_YIELDING_EXPIRY_S = 20  # A low-priority model thread on a busy machine can hold up the heartbeat for seconds.
 CRASH_MEMORY_S = 600
 _SLOTS = f"{KEY_PREFIX}:slots"
 _LEFT = f"{KEY_PREFIX}:left"
@@ -47,8 +48,9 @@ class Presence(msgspec.Struct):
 
 
 def announce(redis: Any, presence: Presence) -> None:
+    expiry_s = EXPIRY_S if presence.lane == Lane.INTERACTIVE else _YIELDING_EXPIRY_S
     pipeline = redis.pipeline(transaction=False)
-    pipeline.set(_key(presence.slot), msgspec.json.encode(presence), ex=EXPIRY_S).sadd(_SLOTS, presence.slot).execute()
+    pipeline.set(_key(presence.slot), msgspec.json.encode(presence), ex=expiry_s).sadd(_SLOTS, presence.slot).execute()
 
 
 def withdraw(redis: Any, presence: Presence) -> None:
