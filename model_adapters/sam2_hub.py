@@ -34,13 +34,26 @@ def read_sam2(folder: Path) -> Sam2Model:
     return Sam2Model.from_pretrained(folder, config=config, dtype=torch.float32, use_safetensors=True)
 
 
+def _narrow_in_the_neck(neck: Any, decoder: Any) -> None:
+    """The neck widens its two fine levels to 84 MB, only for the decoder to narrow them. One convolution does both."""
+    if {0, 1} & set(neck.fpn_top_down_levels):  # Then the levels are added to each other in between.
+        return
+    for level in (0, 1):
+        widening, narrowing = neck.convs[-1 - level], getattr(decoder, f"conv_s{level}")
+        mixing = narrowing.weight.flatten(1)
+        widening.weight.data = torch.tensordot(mixing, widening.weight, 1)
+        widening.bias.data = mixing @ widening.bias + narrowing.bias
+        setattr(decoder, f"conv_s{level}", nn.Identity())
+
+
 class HubSegmenter(Sam2Segmenter):
     def __init__(
         self, name: str, model: Any, placement: Placement, islands: tuple[str, ...] = (), pause: Pause | None = None
     ) -> None:
         self.name, self.placement = name, placement
-        self.model = model.eval().requires_grad_(False).to(placement.device)
+        _narrow_in_the_neck(model.eval().requires_grad_(False).vision_encoder.neck, model.mask_decoder)
         model.vision_encoder.neck.position_encoding = _NoPositions()
+        self.model = model.to(placement.device)
         cast_with_islands(model.vision_encoder, placement.dtype(torch), islands)
         if placement.kind == "cpu":
             tune_sam2(model)

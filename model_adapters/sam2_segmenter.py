@@ -20,7 +20,7 @@ _BOX_CORNER_LABELS = [2, 3]
 
 
 class Sam2Segmenter(ABC):
-    """Only the image encoder runs in half precision: the decoder is cheap, and it decides the near-ties."""
+    """The decoder never runs in half precision: it is cheap, and it decides the near-ties."""
 
     name: str
     placement: Placement

@@ -69,12 +69,12 @@ class Sam2Tracker(HubSegmenter):
         )
 
     def step(self, frame: Embedding, track: _Track) -> Logits | None:
+        with inference(self.placement, autocast=True):
+            recalled = self._recall(frame, track).float()
         with inference(self.placement):
             no_point = torch.zeros(1, 1, 2, device=self.placement.device)
             no_label = torch.full((1, 1), -1, dtype=torch.int32, device=self.placement.device)
-            logits, memory, pointer = self._observe(
-                frame, self._recall(frame, track), no_point, no_label, prompted=False
-            )
+            logits, memory, pointer = self._observe(frame, recalled, no_point, no_label, prompted=False)
         track.memories.appendleft(memory)
         track.pointers.appendleft(pointer)
         track.steps += 1

@@ -1,6 +1,6 @@
 """Forms of attention that the tuned modules share. Tensors have no batch axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -8,15 +8,15 @@ from torch.nn import functional
 
 from model_adapters.tuned.linear import linear, onednn_is_faster, summed_products
 
+_CHUNK = 512  # Against a frame's 4,096 tokens, that is 8 MB of scores, which stay in cache.
+
 
 def attend_in_chunks(queries: Tensor, keys: Tensor, values: Tensor, pause: Callable[[], None]) -> Tensor:
-    """One head of attention over thousands of keys: [Q, D], [K, D] and [K, V] to [Q, V]."""
-    # Against 4,096 keys a chunk's scores stay in cache. Against more, repacking the keys for each chunk costs most.
-    rows = 512 if len(keys) <= 4096 else 1024
+    """One head of attention over a frame's keys, a few queries at a time: [Q, D], [K, D] and [K, V] to [Q, V]."""
     keys, values_by_channel = keys.contiguous(), values.T.contiguous()
     fused = values.shape[1] == keys.shape[1] and not onednn_is_faster(torch.float32)
     outputs = []
-    for chunk in (queries * queries.shape[1] ** -0.5).split(rows):
+    for chunk in (queries * queries.shape[1] ** -0.5).split(_CHUNK):
         pause()
         if fused:
             mixed = functional.scaled_dot_product_attention(
@@ -24,8 +24,26 @@ def attend_in_chunks(queries: Tensor, keys: Tensor, values: Tensor, pause: Calla
             )
             outputs.append(mixed[0, 0])
         else:
-            outputs.append(linear(linear(chunk, keys).softmax(-1), values_by_channel))
+            scores = linear(chunk, keys)
+            outputs.append(linear(torch.softmax(scores, -1, out=scores), values_by_channel))
     return torch.cat(outputs)
+
+
+def attend_to_parts(queries: Tensor, parts: Iterable[tuple[Tensor, Tensor]], pause: Callable[[], None]) -> Tensor:
+    """The same over any number of (keys, values), a few keys at a time, so that no tensor grows with that number."""
+    queries = queries * queries.shape[1] ** -0.5
+    mean, log_total = torch.zeros(()), torch.tensor(-torch.inf)
+    for part in parts:
+        for keys, values in zip(*(tensor.split(_CHUNK) for tensor in part), strict=True):
+            pause()
+            scores = linear(queries, keys)
+            top = scores.amax(-1, keepdim=True).float()
+            weights = torch.softmax(scores, -1, out=scores)
+            # The largest weight is 1 / sum(exp(scores - top)), which saves the passes of a `logsumexp`.
+            log_sum = top - weights.amax(-1, keepdim=True).float().log()
+            mean = mean.lerp(linear(weights, values.T.contiguous()).float(), (log_sum - log_total).sigmoid())
+            log_total = log_total.logaddexp(log_sum)
+    return mean
 
 
 def folded_scores(many: Tensor, projection: nn.Linear, few: Tensor) -> Tensor:

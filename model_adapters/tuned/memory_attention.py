@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from transformers.models.sam2_video import modeling_sam2_video as stock
 
 from model_adapters.pauses import PausePoint
-from model_adapters.tuned.attention import attend_in_chunks
+from model_adapters.tuned.attention import attend_in_chunks, attend_to_parts
 from model_adapters.tuned.replace import replace
 
 
@@ -26,11 +26,23 @@ class MemoryAttention(stock.Sam2VideoRoPEAttention):
         **_: Any,
     ) -> tuple[Tensor, None]:
         turns = torch.complex(*(part[0, :, ::2] for part in position_embeddings))
-        queries, keys = self.q_proj(query[0, 0]), self.k_proj(key[0, 0])
-        for tokens in (queries, keys[: len(keys) - num_k_exclude_rope]):
-            # The rotary embedding is one complex product, done in place.
-            torch.view_as_complex(tokens.view(-1, *turns.shape, 2)).mul_(turns)
-        return self.o_proj(self.v_proj(attend_in_chunks(queries, keys, value[0, 0], self.pause)))[None, None], None
+        queries = _rotated(self.q_proj(query[0, 0]), turns)
+        # One part for each frame, and a last one for the object pointers, which have no position to rotate by.
+        parts = (
+            (self.k_proj(keys) if len(keys) == num_k_exclude_rope else _rotated(self.k_proj(keys), turns), values)
+            for keys, values in zip(key[0, 0].split(len(turns)), value[0, 0].split(len(turns)), strict=True)
+        )
+        if self.rope_k_repeat:
+            means = attend_to_parts(queries, parts, self.pause)
+        else:
+            means = attend_in_chunks(queries, *next(parts), self.pause)
+        return self.o_proj(self.v_proj(means))[None, None], None
+
+
+def _rotated(tokens: Tensor, turns: Tensor) -> Tensor:
+    """The rotary embedding, as one complex product."""
+    pairs = torch.view_as_complex(tokens.float().view(*turns.shape, 2))
+    return torch.view_as_real(pairs.mul_(turns)).flatten(1).to(tokens.dtype)
 
 
 def tune_memory_attention(model: nn.Module) -> None:

@@ -34,7 +34,7 @@ parser.add_argument(
 parser.add_argument("--data", type=Path, help="a COCO folder: instances.json and images/")
 parser.add_argument("--dense", type=Path, help="a COCO folder of small objects")
 parser.add_argument("--video", type=Path, help="a folder of sequences, each with frames/ and masks/")
-parser.add_argument("--frames", type=int, help="use only the first frames of each sequence")
+parser.add_argument("--frames", type=int, help="video: use only so many of each sequence; video-memory: the short run")
 arguments = parser.parse_args()
 if unknown := set(arguments.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")

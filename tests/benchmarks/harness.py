@@ -126,6 +126,11 @@ def resident_mb(pid):
     return psutil.Process(pid).memory_info().rss / 2**20
 
 
+def peak_mb(pid):
+    """The most that the process has ever held, by the kernel's count."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
 def hardware():
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")

@@ -1,9 +1,9 @@
 """Tracking against the `sam2` video predictor, prompted by the first frame's box."""
 
 import shutil
-import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import cycle, islice
 
 import numpy as np
 from PIL import Image
@@ -13,11 +13,12 @@ from model_adapters import outlines
 from model_adapters.boxes import ious
 from model_adapters.masks import Mask
 from tests.benchmarks import stock
-from tests.benchmarks.harness import resident_mb, timed_post
+from tests.benchmarks.harness import peak_mb, timed_post
 from tests.support.pictures import clip, rolling, shown_box
 from tests.support.processes import Backend
 
 PATIENT = ("--video-deadline", "3000", "--predict-timeout", "3600")
+SIDES = {"ours": (), "ours, stride 3": ("--video-stride", "3"), "ours, bf16": ("--precision", "bf16")}
 
 
 def _body(url, box_percent):
@@ -50,8 +51,8 @@ def run(bench):
     """Scored as boxes, which is what Label Studio gets: ours as the editor interpolates them, after thinning."""
     sequences, seconds, scores = sorted(bench.data("video").iterdir()), defaultdict(float), defaultdict(list)
     bench.stock(stock.load_video_predictor, bench.checkpoint)
-    with Backend(*PATIENT) as every, Backend(*PATIENT, "--video-stride", "3") as third:
-        sides = {"ours": every, "ours, stride 3": third}
+    with ExitStack() as running:
+        sides = {name: running.enter_context(Backend(*PATIENT, *options)) for name, options in SIDES.items()}
         for up in sides.values():
             _warm(bench, up)
         for sequence in sequences:
@@ -87,7 +88,8 @@ def run(bench):
                         for ours, truth in pairs
                     ]
                 )
-                print(f"  {sequence.name}, {name}: {np.mean(row):.3f}", flush=True)
+                peak = f", peak so far {peak_mb(sides[name].workers('video')[0].pid):.0f} MB" if name in sides else ""
+                print(f"  {sequence.name}, {len(paths)} frames, {name}: {np.mean(row):.3f}{peak}", flush=True)
     frames = len(scores["sam2"]) + len(sequences)
     for name, total in seconds.items():
         print(
@@ -97,12 +99,12 @@ def run(bench):
 
 
 def memory(bench):
-    with Backend(*PATIENT) as up, ThreadPoolExecutor() as threads:
-        worker, (frames, boxes) = up.workers("video")[0].pid, rolling(10)
-        for count in (8, 80):
-            url = bench.media.add(f"{count}.mp4", clip(((frames + frames[::-1]) * 5)[:count], rate=25))
-            answer, peak = threads.submit(timed_post, up, _body(url, boxes["red"][0])), 0
-            while not answer.done():
-                peak = max(peak, resident_mb(worker))
-                time.sleep(0.05)
-            print(f"{answer.result()[1][0]['value']['sequence'][-1]['frame']} frames: peak {peak:.0f} MB", flush=True)
+    """Each length gets a new worker."""
+    (frames, boxes), short, peaks = rolling(10), bench.arguments.frames or 8, []
+    for count in (short, 10 * short):
+        url = bench.media.add(f"{count}.mp4", clip(list(islice(cycle(frames + frames[::-1]), count)), rate=25))
+        with Backend(*PATIENT) as up:
+            _, (result,) = timed_post(up, _body(url, boxes["red"][0]))
+            peaks.append(peak_mb(up.workers("video")[0].pid))
+        print(f"{result['value']['sequence'][-1]['frame']} frames: peak {peaks[-1]:.0f} MB", flush=True)
+    print(f"{peaks[1] / peaks[0] - 1:+.1%}, target at most +10%")

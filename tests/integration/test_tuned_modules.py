@@ -158,6 +158,15 @@ def test_deformable_sampling_reads_zeros_outside_the_image(dino):
     torch.testing.assert_close(tuned(*inputs), type(tuned).__base__.forward(tuned, *inputs), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("scale", [0, 1, 300])
+@pytest.mark.parametrize("sizes", [(1,), (512, 3), (5, 1300, 513)])
+def test_attending_part_by_part_equals_attending_to_all(sizes, scale):
+    """At the largest scale, one part outweighs another by more than a float can hold."""
+    queries, keys, values = torch.randn(200, 16) * scale, torch.randn(sum(sizes), 16), torch.randn(sum(sizes), 8)
+    actual = attention.attend_to_parts(queries, zip(keys.split(sizes), values.split(sizes), strict=True), lambda: None)
+    torch.testing.assert_close(actual, (queries @ keys.T / 4).softmax(-1) @ values, rtol=1e-3, atol=1e-3)
+
+
 def test_tuning_one_model_changes_no_other():
     one, other = nn.Sequential(nn.Linear(2, 2)), nn.Sequential(nn.Linear(2, 2))
     linear.tune_linear(one)

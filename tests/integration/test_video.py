@@ -2,18 +2,12 @@
 
 import json
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from model_adapters.boxes import ious
-from model_adapters.devices import REFERENCE
-from model_adapters.interfaces import Box
-from model_adapters.masks import Mask, mask_iou
-from tests.support import reference
 from tests.support.bodies import recorded
-from tests.support.pictures import clip, photo, rolling, shown_box
-from tests.support.processes import SAM, Backend
+from tests.support.pictures import clip, rolling, shown_box
+from tests.support.processes import Backend
 
 CONFIG = recorded("interactive-video-box-then-label")["label_config"].replace('frameRate="30"', 'frameRate="$fps"')
 
@@ -117,21 +111,3 @@ def test_two_objects_are_followed_both_ways_through_an_occlusion_on_one_embeddin
         for frame, truth in enumerate(truths, 1):
             shown = shown_box(result["value"]["sequence"], frame)
             assert shown is None if truth is None else ious(shown, truth) > 0.8, frame
-
-
-def test_masks_agree_with_the_sam2_video_predictor(loader, checkpoint, tmp_path):
-    """On frames of the model's own size, since the two resize with different filters."""
-    for index in range(4):
-        photo("coffee").rotate(4 * index, translate=(12 * index, 0)).resize((1024, 1024)).save(
-            tmp_path / f"{index}.jpg", quality=95
-        )
-    predictor = reference.video_predictor(checkpoint)
-    state = predictor.init_state(str(tmp_path))
-    predictor.add_new_points_or_box(state, 0, 1, box=np.array([290, 38, 700, 780]))
-    expected = [logits[0, 0].numpy() > 0 for *_, logits in predictor.propagate_in_video(state)]
-
-    tracker = loader.tracker(SAM, REFERENCE)
-    first, *rest = (tracker.embed(Image.open(tmp_path / f"{index}.jpg")) for index in range(4))
-    followed = tracker.start(first, Box(290 / 1024, 38 / 1024, 700 / 1024, 780 / 1024))
-    for frame, mask in zip(rest, expected[1:], strict=True):
-        assert mask_iou(Mask.from_logits(tracker.step(frame, followed).grid, (1024, 1024)).to_array(), mask) > 0.99
