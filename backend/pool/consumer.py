@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import msgspec
 from redis import RedisError
-from rq import SimpleWorker
+from rq import Queue, SimpleWorker
 from rq.exceptions import StopRequested
 from rq.job import Job
 from rq.timeouts import BaseDeathPenalty
@@ -52,7 +52,15 @@ class _LeftToWatchdog(BaseDeathPenalty):
         pass
 
 
+class _PoppedQueue(Queue):
+    @classmethod
+    def lmove(cls, connection: Any, queue_key: str, timeout: int | None) -> Any:
+        """RQ would park the job in a second list, with keys that last a day. Here the caller resends a lost job."""
+        return cls.lpop([queue_key], timeout, connection=connection)
+
+
 class _ThreadWorker(SimpleWorker):
+    queue_class = _PoppedQueue
     death_penalty_class = _LeftToWatchdog
     max_connection_wait_time = 1.0
 

@@ -92,6 +92,12 @@ def test_redis_cannot_make_a_worker_run_anything_outside_its_table(up, tmp_path)
     assert "ended with status" not in up.log
 
 
+def test_no_job_is_parked_in_a_list_that_outlives_its_worker(up):
+    up.results(click())
+    commands = up.pool.redis.info("commandstats")
+    assert ("cmdstat_blpop" in commands, "cmdstat_blmove" in commands) == (True, False)
+
+
 def test_running_out_of_gpu_memory_fails_that_job_alone(up):
     before = {worker.start for worker in up.workers("interactive")}
     assert "ran out of memory" in up.post(click(faults.marked(IMAGE, faults.OUT_OF_MEMORY))).json()["error"]
