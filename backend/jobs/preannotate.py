@@ -1,10 +1,8 @@
 """What a batch worker does for a task: detect its labels, and segment the boxes where the output is a mask."""
 
-import io
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from backend import limits
 from backend.jobs.finding import Found, find
 from backend.jobs.specs import Preannotate, Search, model_version
 from backend.label_studio.download import Downloader
@@ -32,10 +30,9 @@ class Preannotator:
         results: list[Result] = []
         for search in spec.searches:
             for media, item_index in search.images:
-                file = io.BytesIO()
-                self.downloader.fetch(media, file.write, limits.IMAGE_MB)
+                data = self.downloader.image_file(media)
                 results += job.compute(
-                    partial(self._search, file.getvalue(), media, item_index, search, spec.threshold_scale, job)
+                    partial(self._search, data, media, item_index, search, spec.threshold_scale, job)
                 )
         return as_prediction(results, self.version)
 

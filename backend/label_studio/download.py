@@ -1,6 +1,7 @@
 """Fetching a task's file without handing out the token or reaching into the private network."""
 
 import asyncio
+import io
 import ipaddress
 import socket
 import urllib.request
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 
 import httpx
 
+from backend import limits
 from backend.errors import MediaError
 from backend.label_studio.access import Access, tls_context
 from backend.label_studio.media import Media, described, is_media_route, read_data_uri
@@ -73,6 +75,11 @@ class Downloader:
             raise MediaError(
                 f"{name} cannot be reached ({type(error).__name__}). {fix}, as seen from the worker."
             ) from None
+
+    def image_file(self, media: Media) -> bytes:
+        file = io.BytesIO()
+        self.fetch(media, file.write, limits.IMAGE_MB)
+        return file.getvalue()
 
     async def _follow(
         self, url: httpx.URL, write: Callable[[bytes], object], limit_mb: int, conditions: Conditions

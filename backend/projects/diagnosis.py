@@ -1,12 +1,10 @@
 """Walking the chain from the queue to a real click, up to the first broken link."""
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import msgspec
 
-from backend import limits
 from backend.errors import InputError, LabelStudioError, SamdinoError
 from backend.jobs.planning import Planner
 from backend.label_studio.api import Api, ForbiddenError, Json
@@ -83,12 +81,10 @@ def check_project(settings: Settings, project_id: int) -> Iterator[Finding]:
     with _link("Image") as link:
         if not (tasks := api.page(project_id, size=1)):
             raise InputError("The project has no tasks. Import an image, and run this again.")
-        task, file = msgspec.convert(tasks[0], Task), io.BytesIO()
+        task = msgspec.convert(tasks[0], Task)
         media = Planner(config, task, project_id).images(source)[0][0]
-        Downloader(api.access, settings.media_hosts, settings.download_timeout).fetch(
-            media, file.write, limits.IMAGE_MB
-        )
-        width, height = decode_image(file.getvalue(), described(media.url)).size
+        data = Downloader(api.access, settings.media_hosts, settings.download_timeout).image_file(media)
+        width, height = decode_image(data, described(media.url)).size
         yield link, f"task {task.id}, {width}x{height}"
     with _link("Click") as link:
         point = {"id": "doctor", "to_name": source.name, "type": "keypoint", "value": {"x": 50, "y": 50}}

@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Iterator
 
-from backend import html_page, limits
+from backend import html_page
 from backend.errors import SamdinoError
 from backend.jobs.planning import Planner
 from backend.label_studio.download import Downloader
@@ -64,10 +64,9 @@ def _worst_misses(evaluation: Evaluation, downloader: Downloader) -> Iterator[st
             return
         sample, place = evaluation.samples[index], errors[index][0].image
         try:
-            source, file = evaluation.config.source(place[0]) or evaluation.config.sources[0], io.BytesIO()
+            source = evaluation.config.source(place[0]) or evaluation.config.sources[0]
             media, _ = Planner(evaluation.config, sample.task(), evaluation.project_id).images(source)[place[1]]
-            downloader.fetch(media, file.write, limits.IMAGE_MB)
-            image = decode_image(file.getvalue(), sample.name)
+            image = decode_image(downloader.image_file(media), sample.name)
         except SamdinoError as error:
             yield html_page.figure("", f"{sample.name}: {error}")
             continue
