@@ -13,7 +13,7 @@ from backend.label_studio.prompts import editor_size, is_drawn, read_prompts
 from backend.label_studio.protocol import Draft, Entry, Task, parse
 from backend.label_studio.targets import Outputs
 from backend.label_studio.task_data import fill
-from backend.label_studio.typed_text import read_text
+from backend.label_studio.typed_text import newest_text, read_text
 from backend.pool.client import Call
 from backend.pool.queues import Lane, Urgency
 
@@ -45,8 +45,9 @@ class Planner:
                 "Reload the editor."
             )
         if source.tag == "video":
-            has_boxes = any(entry.type == "videorectangle" for entry in entries)
-            return self._follow(source, entries if has_boxes else self._latest_draft())
+            if any(entry.type == "videorectangle" for entry in entries):
+                return self._follow(source, entries, may_mix_labels=True)
+            return self._follow(source, self._latest_draft(), may_mix_labels=newest_text(last).casefold() == "all")
         return (
             self._click(source, [entry for entry in prompts if is_drawn(entry)])
             if is_drawn(last)
@@ -70,9 +71,10 @@ class Planner:
         """The calls that detect and track the config's labels in its videos."""
         calls = []
         for source in self._sources("video"):
-            if queries := Outputs(self.config, source).queries():
+            outputs = Outputs(self.config, source)
+            if queries := outputs.queries():
                 media = self._locate(fill(source.value, self.task.data))
-                spec = Discover(media, frame_rate(source, self.task.data), tuple(queries))
+                spec = Discover(media, frame_rate(source, self.task.data), tuple(queries), outputs.tile_px)
                 calls.append(Call("discover", spec, Lane.VIDEO, Urgency.BULK, media.key))
         return calls
 
@@ -134,13 +136,13 @@ class Planner:
             Urgency.NOW,
         )
 
-    def _follow(self, source: Source, entries: list[Entry]) -> Call | None:
+    def _follow(self, source: Source, entries: list[Entry], *, may_mix_labels: bool) -> Call | None:
         if not (tracks := read_tracks(entries, source)):
             return None
         media = self._locate(fill(source.value, self.task.data))
         counts = (entry.value.get("framesCount") for entry in entries if entry.to_name == source.name)
         count = next((count for count in counts if isinstance(count, int) and count > 0), None)
-        spec = Follow(media, frame_rate(source, self.task.data), tuple(tracks), count)
+        spec = Follow(media, frame_rate(source, self.task.data), tuple(tracks), count, may_mix_labels)
         return Call("follow", spec, Lane.VIDEO, Urgency.NOW, media.key, _prompt_key(media, tracks[0].id))
 
     def _latest_draft(self) -> list[Entry]:

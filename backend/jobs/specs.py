@@ -52,9 +52,11 @@ class Follow(msgspec.Struct, frozen=True):
     tracks: tuple[Track, ...]
     frames_count: int | None = None
     """As the editor counts them."""
+    may_mix_labels: bool = True
 
 
 class Discover(msgspec.Struct, frozen=True):
     media: Media
     rate: float
     queries: tuple[Query, ...]
+    tile_px: int | None = None

@@ -1,13 +1,12 @@
 """Video tracks as the editor stores them, and how to tell the annotator's keyframes from the tracker's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from backend import limits
 from backend.errors import InputError
 from backend.label_studio.config import Source
 from backend.label_studio.prompts import Geometry
@@ -38,7 +37,7 @@ class Followed(msgspec.Struct, frozen=True):
 
     box: str
     ends: tuple[int, ...]
-    """The frames up to which, and back to which, it has been tracked."""
+    """The frame up to which it has been tracked, and 1 once it has been tracked back to there."""
 
 
 class Keyframe(msgspec.Struct, frozen=True):
@@ -71,13 +70,14 @@ class Keyframe(msgspec.Struct, frozen=True):
         stamp = self.tracked
         return stamp.origin if stamp and (stamp.box, stamp.enabled) == (self.fingerprint, self.enabled) else None
 
-    def as_prompt(self) -> "Keyframe":
-        """An annotator's keyframe without what it inherited from ours. Correcting our last box does not end a track."""
-        ended_by_us = bool(self.tracked and self.tracked.frame == self.frame and not self.tracked.enabled)
-        return msgspec.structs.replace(self, enabled=self.enabled or ended_by_us, tracked=msgspec.UNSET)
+    @property
+    def was_answered(self) -> bool:
+        """Whether a reply has held this keyframe where it is now."""
+        return bool(self.followed and self.followed.box == self.fingerprint)
 
-    def was_followed_to(self, end: int) -> bool:
-        return bool(self.followed and self.followed.box == self.fingerprint and end in self.followed.ends)
+    @property
+    def followed_to(self) -> tuple[int, ...]:
+        return self.followed.ends if self.followed and self.was_answered else ()
 
     def box(self, size_wh: tuple[int, int]) -> Box:
         return Geometry(self.x, self.y, self.width, self.height, self.rotation).upright_box(size_wh)
@@ -92,6 +92,20 @@ class Track(msgspec.Struct, frozen=True):
     meta: dict[str, Any] | None = None
     attributes: tuple[Entry, ...] = ()
     """The results of `perRegion` controls. A reply replaces the whole region, so they are sent back."""
+
+    def prompts(self) -> Iterator[Keyframe]:
+        """The annotator's keyframes, in order.
+
+        One made where the tracker had hidden the box inherits `enabled: false`, which must not end the track.
+        """
+        hidden_by_us = False
+        for _, keyframe in sorted({keyframe.frame: keyframe for keyframe in self.sequence}.items()):
+            if (stamp := keyframe.tracked) and stamp.frame == keyframe.frame:
+                hidden_by_us = not (stamp.enabled or keyframe.enabled)
+            elif keyframe.enabled or keyframe.was_answered:
+                hidden_by_us = False
+            if keyframe.origin is None:
+                yield msgspec.structs.replace(keyframe, enabled=keyframe.enabled or hidden_by_us, tracked=msgspec.UNSET)
 
     def results(self, frames_count: int, duration_s: float) -> list[Result]:
         value = {"framesCount": frames_count, "duration": duration_s, "sequence": self.sequence, "labels": self.labels}
@@ -110,8 +124,6 @@ def read_tracks(entries: Sequence[Entry], source: Source) -> list[Track]:
         return msgspec.structs.replace(read, meta=box.meta, attributes=attributes)
 
     boxes = [entry for entry in entries if entry.type == "videorectangle" and entry.to_name == source.name]
-    if len(boxes) > limits.TRACKS:
-        raise InputError(f"There are more than {limits.TRACKS} tracks to follow at once. Use several labels.")
     try:
         tracks = [track(box) for box in boxes]
     except msgspec.ValidationError as error:

@@ -11,11 +11,15 @@ from backend.label_studio.targets import Outputs, Query
 _Choice = tuple[Control, Control, Label]
 
 
-def read_text(entry: Entry, outputs: Outputs) -> tuple[list[Query], list[str]]:
-    """The queries of the newest submission, and a complaint for each of its phrases that names no label."""
+def newest_text(entry: Entry) -> str:
     submissions = entry.value.get("text")
     text = submissions[-1] if isinstance(submissions, list) and submissions else submissions
-    if not isinstance(text, str):
+    return text.strip() if isinstance(text, str) else ""
+
+
+def read_text(entry: Entry, outputs: Outputs) -> tuple[list[Query], list[str]]:
+    """The queries of the newest submission, and a complaint for each of its phrases that names no label."""
+    if not (text := newest_text(entry)):
         return [], []
     if len(text) > limits.PROMPTS * limits.PHRASE_CHARACTERS:
         raise InputError("The text is too long. Type a few words for each kind of object.")

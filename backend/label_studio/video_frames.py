@@ -10,6 +10,7 @@ from itertools import islice
 from typing import IO, Any
 
 import av
+from av.video.reformatter import Interpolation
 from PIL import Image
 
 from backend import limits
@@ -19,6 +20,8 @@ _CONTAINERS = "mov,mp4,matroska,webm,ogg"  # Others, such as playlists, could ma
 _EDITOR_TICK_S = 0.002  # The editor rounds the time that it seeks to to this tick, and adds one.
 _SEEK_BEYOND_S = 5
 _BACKWARD_CHUNK = 8
+# FFmpeg's default conversion to RGB is a level too dark and has blocky colour edges.
+_EXACTLY = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Frame:
     decoded: av.VideoFrame
 
     def image(self) -> Image.Image:
-        image: Image.Image = self.decoded.to_image()
+        image: Image.Image = self.decoded.to_image(interpolation=_EXACTLY)
         return image.rotate(self.decoded.rotation, expand=True) if self.decoded.rotation else image
 
 

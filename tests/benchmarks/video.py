@@ -1,6 +1,5 @@
 """Tracking against the `sam2` video predictor, prompted by the first frame's box."""
 
-import shutil
 from collections import defaultdict
 from contextlib import ExitStack
 from itertools import cycle, islice
@@ -14,7 +13,7 @@ from model_adapters.boxes import ious
 from model_adapters.masks import Mask
 from tests.benchmarks import stock
 from tests.benchmarks.harness import peak_mb, timed_post
-from tests.support.pictures import clip, rolling, shown_box
+from tests.support.pictures import clip, rolling, shown_box, video
 from tests.support.processes import Backend
 
 PATIENT = ("--video-deadline", "3000", "--predict-timeout", "3600")
@@ -61,12 +60,14 @@ def run(bench):
                 bench.folder / sequence.name,
             )
             folder.mkdir()
-            for path in paths:
-                shutil.copyfile(path, folder / path.name)
+            encoded = clip([Image.open(path) for path in paths], rate=25)
+            for frame in video(encoded).frames(range(1, len(paths) + 1), 25):
+                # Both sides get the same pixels. sam2 wants this suffix, but reads any format.
+                frame.image().save(folder / f"{frame.number}.jpg", "PNG")
             masks = [np.array(Image.open(sequence / "masks" / f"{path.stem}.png").convert("L")) > 127 for path in paths]
             shape, first = masks[0].shape, Mask.from_array(masks[0]).bounds
             truths = [_percent(Mask.from_array(mask).bounds, shape) if mask.any() else None for mask in masks]
-            url = bench.media.add(f"{sequence.name}.mp4", clip([Image.open(path) for path in paths], rate=25))
+            url = bench.media.add(f"{sequence.name}.mp4", encoded)
 
             elapsed, tracked = bench.stock(stock.track, bench.checkpoint, folder, first)
             boxes = {

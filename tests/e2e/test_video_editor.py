@@ -11,6 +11,7 @@ from PIL import Image
 from backend.label_studio.templates import label_config
 from backend.label_studio.video_frames import Video
 from model_adapters.boxes import ious
+from tests.support.editor import SELECTED
 from tests.support.pictures import clip, number_on, numbered, photo, rolling, shown_box
 
 VIDEO = "objects.find(o => o.type == 'video')"
@@ -27,14 +28,22 @@ def go_to(editor, frame):
     editor.page.wait_for_function("!document.querySelector('video').seeking")
 
 
+def placed(sequence):
+    return [tuple(one[key] for key in ("frame", "enabled", "x", "y", "width", "height")) for one in sequence]
+
+
+def draw(editor, box):
+    left, top, right, bottom = box
+    editor.drag(left, top, right - left, bottom - top)
+
+
 def test_a_drawn_box_becomes_a_track_that_can_be_corrected_and_exported(label_studio, connected, editor):
     frames, boxes = rolling(5)
     project = label_studio.project(video_config(["ball", "block"], 10), connected)
     editor.open(project, label_studio.upload(project, "balls.mp4", clip(frames)))
     editor.turn_on("selectAfterCreate")
     go_to(editor, 2)
-    left, top, right, bottom = boxes["red"][1]
-    editor.drag(left, top, right - left, bottom - top)
+    draw(editor, boxes["red"][1])
     with editor.answered():
         editor.pick_label("ball")
     go_to(editor, 5)
@@ -57,8 +66,38 @@ def test_a_drawn_box_becomes_a_track_that_can_be_corrected_and_exported(label_st
     sequence = result["value"]["sequence"]
     assert (result["id"], result["value"]["labels"]) == (first["id"], ["block"])
     assert [keyframe["frame"] for keyframe in sequence if "tracked" not in keyframe] == [2, 4]
-    assert ious(shown_box(sequence, 3), boxes["red"][2]) > 0.8
+    assert [one for one in placed(sequence) if one[0] < 4] == [
+        one for one in placed(first["value"]["sequence"]) if one[0] < 4
+    ]
     assert ious(shown_box(sequence, 5), boxes["blue"][4]) > 0.75
+
+
+def test_typed_text_tracks_boxes_of_several_labels_without_changing_one(label_studio, connected, editor):
+    """The editor gives the selected label to every track in a reply, and leaves a drawn box's label selected."""
+    frames, boxes = rolling(3)
+    xml = video_config(["ball", "block"], 10).replace("</View>", '<TextArea name="go" toName="video"/></View>')
+    project = label_studio.project(xml, connected)
+    editor.open(project, label_studio.upload(project, "balls.mp4", clip(frames)))
+    for label, colour in (("ball", "red"), ("block", "blue")):
+        editor.pick_label(label)
+        draw(editor, boxes[colour][0])
+    editor.page.wait_for_function(f"{SELECTED}.versions.draft?.length == 2 && !{SELECTED}.isDraftSaving")
+
+    def add(text):
+        with editor.page.expect_response(lambda response: "interactive-annotating" in response.url):
+            editor.page.fill("[name=go]", text)
+            editor.page.press("[name=go]", "Enter")
+        editor.page.wait_for_timeout(400)
+        tracks = [one["value"] for one in editor.state("serializeAnnotation()") if one["type"] == "videorectangle"]
+        return [(*one["labels"], one["sequence"][-1]["frame"]) for one in tracks]
+
+    assert add("a note") == [("ball", 1), ("block", 1)]
+    assert "have different labels" in connected.log
+
+    editor.page.locator("[name=go]").blur()
+    editor.page.keyboard.press("Escape")
+    assert add("All") == [("ball", 3), ("block", 3)]
+    editor.screenshot("video-text")
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,21 @@
 """Tracking through the queue, on real weights. Clips are short, since a frame takes seconds on a CPU."""
 
+import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 
+import av
 import pytest
 
+from backend import limits
+from backend.jobs.planning import Planner
+from backend.label_studio.config import parse_config
+from backend.label_studio.protocol import Task
+from backend.label_studio.templates import label_config
 from model_adapters.boxes import ious
 from tests.support.bodies import recorded
-from tests.support.pictures import clip, rolling, shown_box
-from tests.support.processes import Backend
+from tests.support.pictures import clip, photo, rolling, shown_box
+from tests.support.processes import Backend, wait_for
 
 CONFIG = recorded("interactive-video-box-then-label")["label_config"].replace('frameRate="30"', 'frameRate="$fps"')
 
@@ -62,11 +70,11 @@ def test_opening_a_video_task_starts_nothing_and_loads_no_model(hasty, media):
 def test_each_trigger_goes_on_where_the_last_one_stopped(hasty, media):
     frames, boxes = rolling(4)
     url, tracks, ends = media.add("a.webm", clip(frames, "webm")), [track("t", "car", 1, boxes["red"][0])], []
-    for _ in range(5):
+    for _ in range(4):
         tracks = hasty.results(body(url, tracks))
         ends.append(tracks[0]["value"]["sequence"][-1]["frame"])
 
-    assert ends == [1, 2, 3, 4, 4]
+    assert (ends, hasty.results(body(url, tracks))) == ([1, 2, 3, 4], [])
     assert (hasty.counter("video", "embeddings"), media.count("a.webm")) == (4, 1)
     assert ious(shown_box(tracks[0]["value"]["sequence"], 4), boxes["red"][3]) > 0.85
 
@@ -95,6 +103,60 @@ def test_a_recorded_video_request_gets_its_unfinished_track_back(hasty, media, n
 def test_a_corrupt_video_is_a_clear_error(hasty, media):
     response = hasty.post(body(media.add("a.mp4", clip(rolling(4)[0])[:900]), [track("t", "car", 1, (1, 1, 9, 9))]))
     assert (response.status_code, "a.mp4 is damaged, cut short" in response.text) == (422, True)
+
+
+def test_the_boxes_before_a_damaged_frame_are_sent_and_then_the_error(backend, media):
+    frames, boxes = rolling(12)
+    data = bytearray(clip(frames))
+    with av.open(io.BytesIO(data)) as container:
+        place = [packet.pos for packet in container.demux()][6]
+    data[place : place + 4] = b"\xff" * 4
+    url = media.add("a.mp4", bytes(data))
+
+    (partial,) = backend.results(body(url, [track("t", "car", 1, boxes["red"][0])]))
+    response = backend.post(body(url, [partial]))
+
+    assert 1 < partial["value"]["sequence"][-1]["frame"] < 7
+    assert (response.status_code, "a.mp4 is damaged" in response.text) == (422, True)
+
+
+def test_a_new_box_is_tracked_among_more_tracks_than_are_followed_at_once(hasty, media):
+    url = media.add("a.mp4", clip(rolling(4)[0]))
+    many = [track(str(number), "car", 1, (number, 1, 99, 50)) for number in range(limits.TRACKS + 1)]
+    answered = hasty.results(body(url, many[:-1]))
+
+    results = hasty.results(body(url, [*answered, many[-1]]))
+
+    assert (len(results), results[0]["id"]) == (limits.TRACKS, many[-1]["id"])
+
+
+def test_a_later_trigger_on_the_video_ends_an_earlier_one_with_what_it_has(backend, media):
+    frames, boxes = rolling(12)
+    url, before = media.add("a.mp4", clip(frames)), backend.counter("video", "embeddings")
+    short = track("b", "car", 1, boxes["blue"][0])
+    short["value"]["sequence"].append(short["value"]["sequence"][0] | {"frame": 3, "enabled": False})
+    with ThreadPoolExecutor() as threads:
+        earlier = threads.submit(backend.results, body(url, [track("r", "car", 1, boxes["red"][0])]))
+        wait_for(lambda: backend.counter("video", "embeddings") >= before + 2)
+        (later,) = backend.results(body(url, [short]))
+
+    assert 2 <= earlier.result()[0]["value"]["sequence"][-1]["frame"] < 12
+    assert ious(shown_box(later["value"]["sequence"], 2), boxes["blue"][1]) > 0.8
+
+
+def test_two_projects_pre_annotate_one_video_in_many_short_jobs(hasty, media):
+    task = Task(id=1, data={"video": media.add("a.mp4", clip([photo("cat").resize((448, 300))] * 2, rate=25))})
+    calls = {
+        label: Planner(parse_config(label_config("video", [label])), task).discoveries()[0] for label in ("cat", "bus")
+    }
+    found, jobs = {}, 0
+    while len(found) < len(calls):
+        for label in calls.keys() - found.keys():
+            assert (jobs := jobs + 1) < 20
+            if prediction := hasty.pool.run(calls[label], 120):
+                found[label] = [result["value"]["labels"] for result in prediction["result"]]
+
+    assert (found, jobs > 4) == ({"cat": [["cat"]], "bus": []}, True)
 
 
 def test_two_objects_are_followed_both_ways_through_an_occlusion_on_one_embedding_a_frame(backend, media):

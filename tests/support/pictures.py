@@ -2,12 +2,14 @@
 
 import base64
 import io
+import tempfile
 from fractions import Fraction
 
 import av
 import numpy as np
 from PIL import Image, ImageDraw
 
+from backend.label_studio.video_frames import Video
 from tests.support.processes import ROOT
 
 PHOTOS = ROOT / "backend/cli/photos"
@@ -56,6 +58,13 @@ def clip(images, kind="mp4", rate=10, times_s=None, rotation=0):
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return file.getvalue()
+
+
+def video(data):
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.write(data)
+    file.flush()
+    return Video(file, "clip")
 
 
 def numbered(number, size_wh=(256, 128)):

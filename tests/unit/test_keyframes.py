@@ -1,7 +1,4 @@
-"""Frame numbers, thinning, and whose keyframe is whose."""
-
-import tempfile
-from fractions import Fraction
+"""Thinning, and whose keyframe is whose."""
 
 import msgspec
 import numpy as np
@@ -10,65 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from backend.errors import MediaError
-from backend.jobs.video.following import Leg
+from backend.jobs.video.legs import Leg
 from backend.jobs.video.prompted import PromptedTrack
 from backend.label_studio.config import Source
 from backend.label_studio.keyframes import DETECTED, THINNING_IOU, Keyframe, Track, frame_rate, read_tracks, thin
 from backend.label_studio.protocol import Entry
-from backend.label_studio.video_frames import Video
 from model_adapters.boxes import ious, stack
 from model_adapters.interfaces import Box
-from tests.support.pictures import clip, number_on, numbered, shown_box
+from tests.support.pictures import shown_box
 
 BOX = Box(0.1, 0.1, 0.3, 0.3)
-
-
-def video(data):
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    file.write(data)
-    file.flush()
-    return Video(file, "clip")
-
-
-def numbers(frames):
-    return [number_on(frame.image()) for frame in frames]
-
-
-@pytest.mark.parametrize("kind", ["mp4", "webm"])
-@pytest.mark.parametrize(("file_rate", "tag_rate"), [("30", 30), ("30000/1001", 29.97), ("30", 24), ("10", 24)])
-def test_frames_are_mapped_by_time_in_both_directions(kind, file_rate, tag_rate):
-    opened = video(clip([numbered(index) for index in range(60)], kind, file_rate))
-    asked = range(1, opened.count(tag_rate) + 1)
-    expected = [int(((number - 1) / tag_rate + 0.002) * Fraction(file_rate)) for number in asked]
-
-    assert opened.count(tag_rate) == round(60 / Fraction(file_rate) * tag_rate)
-    assert numbers(opened.frames(asked, tag_rate)) == expected
-    assert numbers(opened.frames_backwards(reversed(asked), tag_rate)) == expected[::-1]
-
-
-@pytest.mark.parametrize("kind", ["mp4", "webm"])
-def test_a_variable_rate_and_long_jumps_keep_their_place(kind):
-    times_s = np.cumsum([0] + [0.05, 0.35, 0.1] * 33).round(3).tolist()
-    opened = video(clip([numbered(index) for index in range(100)], kind, 20, times_s))
-    asked = [1, 2, 5, 6, 90, 160]
-    assert numbers(opened.frames(asked, 10)) == [
-        np.searchsorted(times_s, (number - 1) / 10 + 0.002) - 1 for number in asked
-    ]
-
-
-@pytest.mark.parametrize("degrees", [90, 180, -90])
-def test_rotation_metadata_is_applied(degrees):
-    opened = video(clip([numbered(index).rotate(-degrees, expand=True) for index in range(5, 9)], rotation=degrees))
-    assert (opened.size_wh, numbers(opened.frames([1, 4], 10))) == ((256, 128), [5, 8])
-
-
-@pytest.mark.parametrize("kind", ["mp4", "webm"])
-def test_a_cut_or_foreign_file_is_a_clear_error(kind):
-    data = clip([numbered(index) for index in range(60)], kind)
-    for bad in (data[: len(data) // 2], b"<html>", b"", b"#EXTM3U\n#EXTINF:1,\nother.ts\n"):
-        with pytest.raises(MediaError, match=r"clip is .*cut short"):
-            video(bad)
 
 
 @pytest.mark.parametrize(
@@ -109,9 +57,17 @@ def test_a_keyframe_becomes_the_annotators_when_they_change_it():
     ] == [None] * 4
 
 
+def leg_for(prompt, direction):
+    return Leg(prompt.frame, prompt.box((100, 100)), direction)
+
+
+def prompted(sequence, count=30):
+    return PromptedTrack(Track("id", "box", "video", ["a"], sequence), count, leg_for)
+
+
 def followed(sequence, steps=99, count=30):
     """The track after every leg has taken up to this many steps, with a box that never moves."""
-    track = PromptedTrack(Track("id", "box", "video", ["a"], sequence), count, (100, 100), Leg)
+    track = prompted(sequence, count)
     for leg, end in track.ends.items():
         for _ in range(steps):
             if number := leg.next_frame(end, 1):
@@ -174,6 +130,52 @@ def test_a_correction_replaces_the_old_track_only_as_far_as_it_has_been_followed
 def test_keyframes_that_the_annotator_deleted_from_a_finished_track_stay_deleted():
     _, *rest = followed([Keyframe(10, 1, 2, 30, 30)])
     assert followed(rest) == rest
+
+
+def wavering(frames):
+    """A finished track from frame 1, with keyframes of ours on these frames. A negative one is switched off."""
+    first = followed([Keyframe(1, 1, 2, 30, 30)])[0]
+    return [first, *(Keyframe.from_tracker(abs(frame), BOX, frame > 0, first.fingerprint) for frame in frames)]
+
+
+def test_switching_a_keyframe_off_cuts_the_track_until_the_annotators_next():
+    first, ten, *rest = wavering([10, 15, 20, -30])
+    cut = [first, replace(ten, enabled=False), *rest]
+
+    assert not prompted(cut).is_finished
+    assert outline(followed(cut)) == [(1, True, "theirs"), (10, False, "theirs")]
+    assert prompted(followed(cut)).is_finished
+    assert outline(followed([*cut, Keyframe(18, 1, 2, 30, 30)]))[1:] == [
+        (10, False, "theirs"),
+        (18, True, "theirs"),
+        (30, False, "ours"),
+    ]
+
+
+@pytest.mark.parametrize("ours", [[-10], [-10, 20, -30]], ids=["after the end", "in a gap"])
+def test_a_keyframe_added_where_the_object_was_lost_is_followed_until_it_is_switched_off(ours):
+    """The editor copies such a keyframe from its neighbour, `enabled: false` included."""
+    sequence = wavering(ours)
+    sequence = followed([*sequence, replace(sequence[1], frame=14, x=50.0)])
+    assert outline(sequence)[1:] == [(10, False, "ours"), (14, True, "theirs"), (30, False, "ours")]
+
+    sequence[2] = replace(sequence[2], enabled=False)
+    assert outline(followed(sequence))[1:] == [(10, False, "ours"), (14, False, "theirs")]
+
+
+@pytest.mark.parametrize("steps", [25, 99], ids=["unfinished", "finished"])
+def test_a_correction_neither_redoes_nor_changes_what_came_before(steps):
+    first, last = followed([Keyframe(1, 1, 2, 30, 30)], steps)
+    corrected = [first, replace(last, frame=20, x=50.0, enabled=True), last]
+
+    assert [leg.start for leg in prompted(corrected).ends] == [20]
+    assert outline(followed(corrected)) == [(1, True, "theirs"), (20, True, "theirs"), (30, False, "ours")]
+
+
+def test_deleting_a_correction_tracks_its_stretch_from_the_keyframe_before():
+    first, last = followed([Keyframe(1, 1, 2, 30, 30)])
+    first, _, last = followed([first, replace(last, frame=20, x=50.0, enabled=True), last])
+    assert [(one.frame, one.x) for one in followed([first, last])] == [(1, 1), (30, 1)]
 
 
 def test_correcting_a_pre_annotated_track_leaves_what_came_before():

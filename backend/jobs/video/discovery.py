@@ -7,7 +7,8 @@ import numpy as np
 
 from backend import limits
 from backend.jobs.finding import Found, find
-from backend.jobs.video.following import Follower, Leg
+from backend.jobs.video.following import Follower
+from backend.jobs.video.legs import Leg
 from backend.label_studio.keyframes import DETECTED, Track, thin
 from backend.label_studio.protocol import Result
 from backend.label_studio.results import new_id
@@ -16,7 +17,6 @@ from model_adapters.boxes import areas, ious, overlaps, stack
 from model_adapters.interfaces import Box, Detector
 
 DETECT_EVERY_S = 1
-GONE_AFTER_S = 5
 _SAME_IOU, _SAME_INSIDE = 0.5, 0.7
 
 
@@ -25,10 +25,11 @@ class _Object:
     found: Found
     onward: Leg
     back: Leg
-    last_seen: int
 
 
-def discover(follower: Follower, detector: Detector, queries: Sequence[Query]) -> Generator[None, None, list[Result]]:
+def discover(
+    follower: Follower, detector: Detector, queries: Sequence[Query], tile_px: int | None = None
+) -> Generator[None, None, list[Result]]:
     """Yields after every step, and returns the tracks."""
     video, rate, stride = follower.video, follower.rate, follower.stride
     last = video.count(rate)
@@ -38,26 +39,23 @@ def discover(follower: Follower, detector: Detector, queries: Sequence[Query]) -
     for frame in video.frames(sorted({*range(1, last, stride), last}), rate):
         for one in active:
             follower.step(one.onward, frame)
-            one.last_seen = frame.number if one.onward.boxes[frame.number] else one.last_seen
             yield
-        for one in [one for one in active if frame.number - one.last_seen > GONE_AFTER_S * rate]:
+        for one in [one for one in active if one.onward.is_gone(rate)]:
             one.onward.state = None
             active.remove(one)
         if (frame.number - 1) % every and frame.number != last:
             continue
-        entering = []
-        for found in find(detector, frame.image(), queries):
+        in_view, entering = find(detector, frame.image(), queries, tile_px), []
+        yield
+        for found in in_view:
             if len(active) < limits.TRACKS and not any(
                 _is_same(found, one.onward.boxes[frame.number], one.found) for one in active
             ):
-                entering.append(
-                    one := _Object(
-                        found, Leg(frame.number, found.box, 1), Leg(frame.number, found.box, -1), frame.number
-                    )
-                )
+                one = _Object(found, Leg(frame.number, found.box, 1), Leg(frame.number, found.box, -1))
                 follower.step(one.onward, frame)
                 active.append(one)
-            yield
+                entering.append(one)
+                yield
         yield from _back_to_entry(follower, [one.back for one in entering], frame.number)
         for one in entering:
             one.back.state = None
@@ -94,10 +92,12 @@ def _without_doubles(objects: list[_Object]) -> list[_Object]:
     kept: list[_Object] = []
     for one in objects:
         own = {frame: box for frame, box in _boxes(one).items() if box}
-        for other in kept:
+        first = min(own)
+        for other in (other for other in kept if other.onward.last_in_view >= first):
             shared = {frame: box for frame in own if (box := other.onward.boxes.get(frame))}
             if shared and np.median(ious(stack(shared.values()), stack(own[frame] for frame in shared))) > _SAME_INSIDE:
                 other.onward.boxes |= {frame: box for frame, box in own.items() if frame not in shared}
+                other.onward.last_in_view = max(other.onward.last_in_view, one.onward.last_in_view)
                 break
         else:
             kept.append(one)

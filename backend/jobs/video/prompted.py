@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from backend.jobs.video.following import Leg
+from backend.jobs.video.legs import Leg
 from backend.label_studio.keyframes import DETECTED, Followed, Keyframe, Track, thin
-from model_adapters.interfaces import Box
 
 
 @dataclass(frozen=True)
@@ -19,50 +18,59 @@ class _Stretch:
 
     @property
     def is_settled(self) -> bool:
-        """Finished by an earlier trigger."""
-        return self.prompt.was_followed_to(self.end)
+        """Finished by an earlier trigger. A correction that cuts it shorter does not open it again."""
+        done = self.prompt.followed_to
+        return self.end in done if self.leg.direction < 0 else self.end <= max(done, default=0)
+
+    @property
+    def done_to(self) -> int | None:
+        """What to note on the prompt for later triggers."""
+        if self.is_settled or self.leg.covers(self.end):
+            return self.end
+        reached = max([self.leg.reached, *self.prompt.followed_to])
+        return reached if self.leg.direction > 0 and reached > self.prompt.frame else None
 
 
 class PromptedTrack:
     """Each of the annotator's keyframes is followed forwards to the next one, and the first also backwards."""
 
-    def __init__(
-        self, track: Track, frames_count: int, size_wh: tuple[int, int], leg_for: Callable[[int, Box, int], Leg]
-    ) -> None:
-        self._track = track
-        by_frame = {keyframe.frame: keyframe.as_prompt() for keyframe in track.sequence if keyframe.origin is None}
-        self._prompts = [by_frame[frame] for frame in sorted(by_frame)]
-        self._stretches = []
+    def __init__(self, track: Track, frames_count: int, leg_for: Callable[[Keyframe, int], Leg]) -> None:
+        self._prompts = list(track.prompts())
+        self._stretches, switched_off = [], []
         for prompt, following in zip(self._prompts, [*self._prompts[1:], None], strict=True):
             end = min(following.frame - 1, frames_count) if following else frames_count
-            if prompt.enabled and end > prompt.frame:
-                self._stretches.append(
-                    _Stretch(prompt, leg_for(prompt.frame, prompt.box(size_wh), 1), end, following is not None)
-                )
+            if not prompt.enabled:
+                switched_off.append(range(prompt.frame + 1, end + 1))
+            elif end > prompt.frame:
+                self._stretches.append(_Stretch(prompt, leg_for(prompt, 1), end, following is not None))
+        self._track, self.labels = track, frozenset(track.labels)
+        self._kept = [one for one in track.sequence if not any(one.frame in frames for frames in switched_off)]
         first = self._prompts[0]
         is_a_correction = any(
             keyframe.origin == DETECTED and keyframe.frame < first.frame for keyframe in track.sequence
         )
         if 1 < first.frame <= frames_count and not is_a_correction:
-            self._stretches.append(_Stretch(first, leg_for(first.frame, first.box(size_wh), -1), 1))
+            self._stretches.append(_Stretch(first, leg_for(first, -1), 1))
 
     @property
     def ends(self) -> dict[Leg, int]:
         """The legs to follow, and how far."""
         return {stretch.leg: stretch.end for stretch in self._stretches if not stretch.is_settled}
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether there is nothing to follow and nothing to cut."""
+        return not self.ends and self._kept == self._track.sequence
+
     def so_far(self) -> Track:
         """Earlier keyframes stay wherever tracking has not yet replaced them."""
-        sequence = {keyframe.frame: keyframe for keyframe in self._track.sequence}
+        sequence = {keyframe.frame: keyframe for keyframe in self._kept}
         for stretch in self._stretches:
             if not stretch.is_settled:
                 _rewrite(sequence, stretch)
         for prompt in self._prompts:
-            own = [stretch for stretch in self._stretches if stretch.prompt is prompt]
-            ends = tuple(stretch.end for stretch in own if stretch.is_settled or stretch.leg.covers(stretch.end))
-            sequence[prompt.frame] = msgspec.structs.replace(
-                prompt, followed=Followed(prompt.fingerprint, ends) if ends else msgspec.UNSET
-            )
+            ends = tuple(end for stretch in self._stretches if stretch.prompt is prompt and (end := stretch.done_to))
+            sequence[prompt.frame] = msgspec.structs.replace(prompt, followed=Followed(prompt.fingerprint, ends))
         return msgspec.structs.replace(self._track, sequence=[sequence[frame] for frame in sorted(sequence)])
 
 

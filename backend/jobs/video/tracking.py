@@ -1,35 +1,42 @@
 """A video worker's jobs. Each works until its deadline, and the next goes on from there."""
 
+import logging
+import math
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from inspect import GEN_CLOSED, getgeneratorstate
 from typing import Any
 
 from cachetools import LRUCache
 
 from backend import limits
+from backend.errors import InputError, MediaError
 from backend.jobs.fetched import Fetched, fetch_if_changed
 from backend.jobs.models import Models
 from backend.jobs.shared_work import SharedWork
 from backend.jobs.specs import Discover, Follow, model_version
 from backend.jobs.video.discovery import discover
-from backend.jobs.video.following import Follower, Leg
+from backend.jobs.video.following import Follower
+from backend.jobs.video.legs import Leg
 from backend.jobs.video.prompted import PromptedTrack
 from backend.label_studio.download import Downloader
+from backend.label_studio.keyframes import Keyframe
 from backend.label_studio.media import Media, described
 from backend.label_studio.protocol import Prediction, Result, as_prediction
 from backend.label_studio.video_frames import Video
 from backend.pool.assignment import Assignment
 from backend.pool.model_thread import Ticket
 from backend.settings import Settings
-from model_adapters.interfaces import Box
+
+log = logging.getLogger(__name__)
 
 _VIDEOS_KEPT = 8
 _LEGS_KEPT = 4096
+_DISCOVERIES_KEPT = 4  # Projects may share a video.
 _SLOWER_THAN_AN_IMAGE = 20
 _SPARE_S = 5  # For the step under way when the deadline passes, and the reply.
 
@@ -39,9 +46,11 @@ class _Clip:
     video: Video
     fetched: Fetched
     legs: LRUCache[tuple[Any, ...], Leg] = field(default_factory=lambda: LRUCache(_LEGS_KEPT))
-    discoveries: LRUCache[Discover, Generator[None, None, list[Result]]] = field(default_factory=lambda: LRUCache(1))
+    discoveries: LRUCache[Discover, Generator[None, None, list[Result]]] = field(
+        default_factory=lambda: LRUCache(_DISCOVERIES_KEPT)
+    )
     following: threading.Lock = field(default_factory=threading.Lock)
-    waiting: set[str] = field(default_factory=set)
+    latest_job: str = ""
 
 
 class Tracking:
@@ -54,25 +63,28 @@ class Tracking:
         self._unfinished: dict[Leg, None] = {}
 
     def follow(self, spec: Follow, job: Assignment) -> list[Result]:
-        stop_at = self._stop_at(job)
+        arrived_at, stop_at = time.monotonic(), self._stop_at(job)
         clip = self._clip(spec.media, job)
         follower, count = self._follower(clip, spec.rate, job), spec.frames_count or clip.video.count(spec.rate)
 
-        def leg_for(start: int, box: Box, direction: int) -> Leg:
-            return clip.legs.setdefault((spec.rate, start, box, direction), Leg(start, box, direction))
+        def leg_for(prompt: Keyframe, direction: int) -> Leg:
+            key = (prompt.frame, prompt.box(clip.video.size_wh), direction)
+            return clip.legs.setdefault((spec.rate, *key), Leg(*key, 0 if prompt.was_answered else arrived_at))
 
         with _taking_a_turn(clip, job):
-            tracks = [PromptedTrack(track, count, clip.video.size_wh, leg_for) for track in spec.tracks]
-            # A finished track is not sent back beside others, since that would undo edits made during the wait.
-            tracks = [track for track in tracks if track.ends] or tracks
+            tracks = _to_answer([PromptedTrack(track, count, leg_for) for track in spec.tracks], spec.may_mix_labels)
             ends: dict[Leg, int] = {}
             for leg, end in (item for track in tracks for item in track.ends.items()):
                 ends[leg] = max(end, ends.get(leg, end))
             job.compute(lambda: self._make_room(ends))
-            # What the annotator has just drawn or corrected goes before what earlier triggers left unfinished.
-            rounds = [{leg: end for leg, end in ends.items() if bool(leg.boxes) == begun} for begun in (False, True)]
-            steps = chain.from_iterable(map(follower.follow, rounds))
-            self._advance(steps, spec.media, job, lambda: time.monotonic() < stop_at and not clip.waiting)
+            steps, before = follower.follow(ends), [leg.reached for leg in ends]
+            try:
+                self._advance(steps, spec.media, job, lambda: time.monotonic() < stop_at and clip.latest_job == job.id)
+            except MediaError as error:
+                # The boxes before a damaged frame are sent. The trigger that gets no further has the error.
+                if before == [leg.reached for leg in ends]:
+                    raise
+                log.warning("A track ends early. %s", error)
             return [result for track in tracks for result in track.so_far().results(count, clip.video.duration_s)]
 
     def discover(self, spec: Discover, job: Assignment) -> Prediction | None:
@@ -80,11 +92,13 @@ class Tracking:
         stop_at = self._stop_at(job)
         clip = self._clip(spec.media, job)
         detector, follower = self._loaded(lambda: self._models.detector, job), self._follower(clip, spec.rate, job)
-        steps = clip.discoveries.pop(spec, None) or discover(follower, detector, spec.queries)
-        if (end := self._advance(steps, spec.media, job, lambda: time.monotonic() < stop_at)) is None:
-            clip.discoveries[spec] = steps
-            return None
-        return as_prediction(end.value, model_version(detector.name, self._settings.segmenter))
+        steps = clip.discoveries.setdefault(spec, discover(follower, detector, spec.queries, spec.tile_px))
+        try:
+            end = self._advance(steps, spec.media, job, lambda: time.monotonic() < stop_at)
+        finally:
+            if getgeneratorstate(steps) == GEN_CLOSED:
+                del clip.discoveries[spec]
+        return as_prediction(end.value, model_version(detector.name, self._settings.segmenter)) if end else None
 
     def _advance(
         self, steps: Iterator[None], media: Media, job: Assignment, has_time: Callable[[], bool]
@@ -115,9 +129,8 @@ class Tracking:
         return min(time.monotonic() + self._settings.video_deadline, job.deadline - _SPARE_S)
 
     def _follower(self, clip: _Clip, rate: float, job: Assignment) -> Follower:
-        return Follower(
-            self._loaded(lambda: self._models.tracker, job), clip.video, rate, self._settings.video_stride, self._count
-        )
+        tracker = self._loaded(lambda: self._models.tracker, job)
+        return Follower(tracker, clip.video, rate, self._settings.video_stride, self._settings.cache_dir, self._count)
 
     def _loaded(self, model: Callable[[], Any], job: Assignment) -> Any:
         return job.wait(job.models.submit(model, Ticket(job.urgency), watched=False))
@@ -140,15 +153,24 @@ class Tracking:
         return self._clips.make(media.key, job, fetch)
 
 
+def _to_answer(tracks: list[PromptedTrack], may_mix_labels: bool) -> list[PromptedTrack]:
+    """The latest drawn. A finished track is not sent back, since that would undo edits made during the wait."""
+    unfinished = [track for track in tracks if not track.is_finished]
+    if not may_mix_labels and len({track.labels for track in unfinished}) > 1:
+        raise InputError(
+            "The boxes to track have different labels, and the editor would give them all the selected one. "
+            "Press Escape so that no label is selected, and add the text: all"
+        )
+    unfinished.sort(key=lambda track: -max((leg.drawn_at for leg in track.ends), default=math.inf))
+    return unfinished[: limits.TRACKS]
+
+
 @contextmanager
 def _taking_a_turn(clip: _Clip, job: Assignment) -> Iterator[None]:
-    """Whoever has the turn ends it early when another job waits. The editor has dropped that reply anyway."""
-    clip.waiting.add(job.id)
-    try:
-        while not clip.following.acquire(timeout=0.25):
-            job.check()
-    finally:
-        clip.waiting.discard(job.id)
+    """Every job but the video's latest ends after one more step, and answers with what there is."""
+    clip.latest_job = job.id
+    while not clip.following.acquire(timeout=0.25):
+        job.check()
     try:
         yield
     finally:
