@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from backend.jobs.video.legs import Leg
-from backend.jobs.video.prompted import PromptedTrack
+from backend.jobs.video.prompted import PromptedTrack, to_answer
 from backend.label_studio.config import Source
 from backend.label_studio.keyframes import DETECTED, THINNING_IOU, Keyframe, Track, frame_rate, read_tracks, thin
 from backend.label_studio.protocol import Entry
@@ -142,14 +142,22 @@ def test_switching_a_keyframe_off_cuts_the_track_until_the_annotators_next():
     first, ten, *rest = wavering([10, 15, 20, -30])
     cut = [first, replace(ten, enabled=False), *rest]
 
-    assert not prompted(cut).is_finished
     assert outline(followed(cut)) == [(1, True, "theirs"), (10, False, "theirs")]
-    assert prompted(followed(cut)).is_finished
     assert outline(followed([*cut, Keyframe(18, 1, 2, 30, 30)]))[1:] == [
         (10, False, "theirs"),
         (18, True, "theirs"),
         (30, False, "ours"),
     ]
+
+
+def test_a_trigger_for_another_track_neither_cuts_one_nor_sends_it_back():
+    first, ten, last = wavering([10, -30])
+    cut, finished = prompted([first, replace(ten, enabled=False), last]), prompted([first, ten, last])
+    new = prompted([Keyframe(5, 1, 2, 30, 30)])
+
+    assert to_answer([cut, finished, new], may_mix_labels=False) == [new]
+    assert to_answer([cut, finished], may_mix_labels=False) == [cut]
+    assert to_answer([prompted(cut.so_far().sequence), finished], may_mix_labels=False) == []
 
 
 @pytest.mark.parametrize("ours", [[-10], [-10, 20, -30]], ids=["after the end", "in a gap"])

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from backend import limits
+from backend.errors import InputError
 from backend.jobs.video.legs import Leg
 from backend.label_studio.keyframes import DETECTED, Followed, Keyframe, Track, thin
 
@@ -58,9 +60,9 @@ class PromptedTrack:
         return {stretch.leg: stretch.end for stretch in self._stretches if not stretch.is_settled}
 
     @property
-    def is_finished(self) -> bool:
-        """Whether there is nothing to follow and nothing to cut."""
-        return not self.ends and self._kept == self._track.sequence
+    def is_cut(self) -> bool:
+        """Whether keyframes of ours follow one that the annotator has switched off."""
+        return len(self._kept) < len(self._track.sequence)
 
     def so_far(self) -> Track:
         """Earlier keyframes stay wherever tracking has not yet replaced them."""
@@ -72,6 +74,18 @@ class PromptedTrack:
             ends = tuple(end for stretch in self._stretches if stretch.prompt is prompt and (end := stretch.done_to))
             sequence[prompt.frame] = msgspec.structs.replace(prompt, followed=Followed(prompt.fingerprint, ends))
         return msgspec.structs.replace(self._track, sequence=[sequence[frame] for frame in sorted(sequence)])
+
+
+def to_answer(tracks: list[PromptedTrack], *, may_mix_labels: bool) -> list[PromptedTrack]:
+    """The tracks that a trigger may be meant for, the latest drawn first. Sending another back could undo edits."""
+    wanted = [track for track in tracks if track.ends] or [track for track in tracks if track.is_cut]
+    if not may_mix_labels and len({track.labels for track in wanted}) > 1:
+        raise InputError(
+            "The boxes to track have different labels, and the editor would give them all the selected one. "
+            "Press Escape so that no label is selected, and add the text: all"
+        )
+    wanted.sort(key=lambda track: -max((leg.drawn_at for leg in track.ends), default=0))
+    return wanted[: limits.TRACKS]
 
 
 def _rewrite(sequence: dict[int, Keyframe], stretch: _Stretch) -> None:

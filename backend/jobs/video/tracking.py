@@ -1,7 +1,6 @@
 """A video worker's jobs. Each works until its deadline, and the next goes on from there."""
 
 import logging
-import math
 import tempfile
 import threading
 import time
@@ -14,7 +13,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from backend import limits
-from backend.errors import InputError, MediaError
+from backend.errors import MediaError
 from backend.jobs.fetched import Fetched, fetch_if_changed
 from backend.jobs.models import Models
 from backend.jobs.shared_work import SharedWork
@@ -22,7 +21,7 @@ from backend.jobs.specs import Discover, Follow, model_version
 from backend.jobs.video.discovery import discover
 from backend.jobs.video.following import Follower
 from backend.jobs.video.legs import Leg
-from backend.jobs.video.prompted import PromptedTrack
+from backend.jobs.video.prompted import PromptedTrack, to_answer
 from backend.label_studio.download import Downloader
 from backend.label_studio.keyframes import Keyframe
 from backend.label_studio.media import Media, described
@@ -72,7 +71,8 @@ class Tracking:
             return clip.legs.setdefault((spec.rate, *key), Leg(*key, 0 if prompt.was_answered else arrived_at))
 
         with _taking_a_turn(clip, job):
-            tracks = _to_answer([PromptedTrack(track, count, leg_for) for track in spec.tracks], spec.may_mix_labels)
+            tracks = [PromptedTrack(track, count, leg_for) for track in spec.tracks]
+            tracks = to_answer(tracks, may_mix_labels=spec.may_mix_labels)
             ends: dict[Leg, int] = {}
             for leg, end in (item for track in tracks for item in track.ends.items()):
                 ends[leg] = max(end, ends.get(leg, end))
@@ -151,18 +151,6 @@ class Tracking:
                 return _Clip(Video(file, described(media.url)), fetched)
 
         return self._clips.make(media.key, job, fetch)
-
-
-def _to_answer(tracks: list[PromptedTrack], may_mix_labels: bool) -> list[PromptedTrack]:
-    """The latest drawn. A finished track is not sent back, since that would undo edits made during the wait."""
-    unfinished = [track for track in tracks if not track.is_finished]
-    if not may_mix_labels and len({track.labels for track in unfinished}) > 1:
-        raise InputError(
-            "The boxes to track have different labels, and the editor would give them all the selected one. "
-            "Press Escape so that no label is selected, and add the text: all"
-        )
-    unfinished.sort(key=lambda track: -max((leg.drawn_at for leg in track.ends), default=math.inf))
-    return unfinished[: limits.TRACKS]
 
 
 @contextmanager
