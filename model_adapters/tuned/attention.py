@@ -12,9 +12,9 @@ _CHUNK = 512  # Against a frame's 4,096 tokens, that is 8 MB of scores, which st
 
 
 def attend_in_chunks(queries: Tensor, keys: Tensor, values: Tensor, pause: Callable[[], None]) -> Tensor:
-    """One head of attention over a frame's keys, a few queries at a time: [Q, D], [K, D] and [K, V] to [Q, V]."""
+    """One head of attention over a frame's keys, a few queries at a time: [Q, D], [K, D] and [K, D] to [Q, D]."""
     keys, values_by_channel = keys.contiguous(), values.T.contiguous()
-    fused = values.shape[1] == keys.shape[1] and not onednn_is_faster(torch.float32)
+    fused = not onednn_is_faster(torch.float32)
     outputs = []
     for chunk in (queries * queries.shape[1] ** -0.5).split(_CHUNK):
         pause()
