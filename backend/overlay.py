@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from backend.label_studio.regions import Region
+from backend.regions import Region
 
 
 def draw_regions(image: Image.Image, regions: Iterable[tuple[Region, str, str]], longest_px: int = 1600) -> Image.Image:
@@ -18,7 +18,7 @@ def draw_regions(image: Image.Image, regions: Iterable[tuple[Region, str, str]],
         if region.mask:
             picture.paste(colour, mask=Image.fromarray(region.mask.to_array() * np.uint8(110)).resize(picture.size))
     for region, colour, caption in regions:
-        left, top, right, bottom = (np.array(region.box.xyxy) * (picture.size * 2)).tolist()
+        left, top, right, bottom = region.box_px(picture.size).tolist()
         draw.rectangle((left, top, right, bottom), outline=colour, width=2)
         if caption:
             draw.rectangle(draw.textbbox((left + 2, top), caption, font), fill=colour)

@@ -2,6 +2,7 @@
 
 from backend.label_studio.access import Access
 from backend.label_studio.api import Api
+from backend.label_studio.download import Downloader
 from backend.pool.client import Pool
 from backend.pool.local import local_queue_url
 from backend.settings import Settings
@@ -22,3 +23,7 @@ def label_studio_access(settings: Settings) -> Access:
 
 def label_studio_api(settings: Settings) -> Api:
     return Api(label_studio_access(settings))
+
+
+def media_downloader(settings: Settings, access: Access) -> Downloader:
+    return Downloader(access, settings.media_hosts, settings.download_timeout)

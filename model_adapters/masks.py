@@ -25,6 +25,20 @@ class Mask:
         return cls((inside.shape[1], inside.shape[0]), rows[::2], columns[::2], columns[1::2])
 
     @classmethod
+    def from_edges(cls, edges: NDArray[np.intp], size_wh: tuple[int, int]) -> Self:
+        """`edges` are the first pixel of a stretch inside the mask, the first after it, and so on, in reading order."""
+        width = size_wh[0]
+        begins, ends = edges.reshape(-1, 2)[edges[1::2] > edges[::2]].T
+        # A stretch that runs past the end of a row becomes one run in each row that it touches.
+        first_rows = begins // width
+        row_counts = (ends - 1) // width - first_rows + 1
+        first_runs = np.cumsum(row_counts) - row_counts
+        rows = np.repeat(first_rows - first_runs, row_counts) + np.arange(row_counts.sum())
+        starts = np.maximum(np.repeat(begins, row_counts) - rows * width, 0)
+        stops = np.minimum(np.repeat(ends, row_counts) - rows * width, width)
+        return cls(size_wh, rows, starts, stops)
+
+    @classmethod
     def from_logits(cls, grid: NDArray[np.float32], size_wh: tuple[int, int], window: PixelBox | None = None) -> Self:
         """Give the pixels at which the grid, stretched bilinearly over the window, is positive.
 
@@ -77,6 +91,12 @@ class Mask:
         left, top, right, bottom = window or (0, 0, *self.size_wh)
         lengths = self.run_lengths(window)
         return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(bottom - top, right - left)
+
+    def transposed(self) -> "Mask":
+        """The mask, which must not be empty, with its rows as columns."""
+        left, top, _, _ = bounds = self.bounds
+        part = Mask.from_array(self.to_array(bounds).T)
+        return Mask(self.size_wh[::-1], part.rows + left, part.starts + top, part.stops + top)
 
 
 def mask_iou(first: NDArray[np.bool_], second: NDArray[np.bool_]) -> float:

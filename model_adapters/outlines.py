@@ -5,9 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_adapters.masks import Mask
-
-Ring = NDArray[np.float32]
-"""Vertices [N, 2] of a closed outline."""
+from model_adapters.polygons import Ring, joined
 
 _TRACE_PX = 640  # Outlines are traced at this size: above SAM's grid, and fine enough not to shrink a small mask.
 _SPECK = 0.02  # Pieces and holes under this share of the mask are noise.
@@ -19,12 +17,7 @@ def polygon(mask: Mask, detail: float = 1.0) -> Ring:
     rings, pixel = _trace(mask)
     area = abs(sum(cv2.contourArea(ring, oriented=True) for ring in rings))
     tolerance = max(_TOLERANCE * area / max(sum(cv2.arcLength(ring, True) for ring in rings), 1), pixel / 2) / detail
-    joined, *rest = (_simplify(ring, tolerance) for ring in rings)
-    for ring in rest:
-        distances = np.linalg.norm(joined[:, None] - ring[None], axis=2)
-        here, there = np.unravel_index(distances.argmin(), distances.shape)
-        joined = np.concatenate([joined[: here + 1], ring[there:], ring[: there + 1], joined[here:]])
-    return joined
+    return joined([_simplify(ring, tolerance) for ring in rings])
 
 
 def rectangle(mask: Mask, *, rotated: bool = False) -> Ring:
@@ -32,7 +25,12 @@ def rectangle(mask: Mask, *, rotated: bool = False) -> Ring:
     points = np.concatenate(_trace(mask)[0])
     if not rotated:
         return _corners(points.min(0).round(), np.maximum(points.max(0).round(), points.min(0).round() + 1))
-    centre, (width, height), degrees = cv2.minAreaRect(points)
+    return turned_rectangle(points)
+
+
+def turned_rectangle(points: Ring) -> Ring:
+    """Corners of the smallest rectangle at any angle around the points, clockwise from its own top left."""
+    centre, (width, height), degrees = cv2.minAreaRect(points.astype(np.float32))
     turns = round(degrees / 90)
     half = np.array((height, width) if turns % 2 else (width, height), np.float32) / 2
     angle = np.radians(degrees - 90 * turns)

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import typer
 
-from backend.cli.options import Project, with_settings
+from backend.cli.options import Project, View, with_settings
 from backend.cli.output import say, show_table, with_progress
 from backend.pool.board import Run
 from backend.projects.annotation import Annotation
@@ -20,9 +20,7 @@ def annotate(
     settings: Settings,
     project: Project,
     limit: Annotated[int | None, typer.Option(min=1, help="Stop after this many tasks.")] = None,
-    view: Annotated[
-        int | None, typer.Option(min=1, help="Only the tasks of this Data Manager tab (tab= in its URL).")
-    ] = None,
+    view: View = None,
     after: Annotated[int, typer.Option(min=0, help="Only the tasks with a higher id than this.")] = 0,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")] = False,
     overwrite: Annotated[

@@ -19,7 +19,7 @@ def connect(
     project: OptionalProject = None,
     create: Annotated[str | None, typer.Option(metavar="TITLE", help="Make a new project with this title.")] = None,
     labels: Annotated[str, typer.Option(help="The new project's labels, comma-separated.", show_default=False)] = "",
-    template: Annotated[TemplateName, typer.Option(help="The new project's kind of region.")] = TemplateName.MASKS,
+    template: Annotated[TemplateName, typer.Option(help="The new project's kind of region.")] = TemplateName.POLYGONS,
 ) -> None:
     """Attach the backend to a project. It is safe to run again."""
     api = label_studio_api(settings)

@@ -2,27 +2,36 @@
 
 import json
 import secrets
+import shlex
+import sysconfig
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from backend.cli.import_set import import_with_report
 from backend.cli.options import FRONT, WORKER, with_settings
 from backend.cli.output import say
 from backend.cli.serve import check_address
+from backend.datasets.sets import LabelledSet, SetImage, read_image_folder
 from backend.errors import InputError
 from backend.label_studio.access import Access
 from backend.label_studio.api import Api
+from backend.label_studio.config import parse_config
 from backend.label_studio.local_server import answers, server_command, server_variables
-from backend.label_studio.templates import TemplateName, label_config, split_labels
+from backend.label_studio.templates import split_labels
 from backend.logs import start_logging
 from backend.pool.supervisor import Child, module_command, stop_signal
-from backend.projects.connection import connect, create_project
+from backend.projects import demo_project
+from backend.projects.connection import connect
+from backend.projects.transfer.importing import Import
 from backend.settings import Settings
+from backend.wiring import media_downloader
 
 _EMAIL = "demo@example.com"
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")  # The images that Label Studio takes as uploads.
+_SAMPLES = Path(__file__).with_name("photos")
+_DEFAULT_LABELS = "cup,spoon,saucer,cat,person,rocket"
 
 
 @with_settings(*FRONT, *WORKER)
@@ -34,22 +43,16 @@ def demo(
     images: Annotated[
         Path | None, typer.Option(exists=True, file_okay=False, help="A folder to use instead of the sample photos.")
     ] = None,
-    labels: Annotated[str, typer.Option(help="The project's labels, comma-separated.")] = "cat,cup,spoon,person,rocket",
+    labels: Annotated[
+        str | None, typer.Option(help=f"The project's labels, comma-separated. A new one gets {_DEFAULT_LABELS}.")
+    ] = None,
     data_dir: Annotated[Path, typer.Option(help="Where Label Studio keeps the projects between runs.")] = Path(".demo"),
     label_studio_port: Annotated[int, typer.Option(min=1, max=65535, help="Label Studio's port.")] = 8080,
 ) -> None:
     """Start Label Studio and the backend, with a connected project to click in."""
     start_logging(settings.log_level, "demo")
-    config, folder = (
-        label_config(TemplateName.MASKS, split_labels(labels)),
-        images or Path(__file__).with_name("photos"),
-    )
-    if not (
-        photos := sorted(
-            path for path in folder.iterdir() if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
-        )
-    ):
-        raise InputError(f"{folder} holds no image ({', '.join(_SUFFIXES)}). Give another folder.")
+    names = None if labels is None else split_labels(labels)
+    photos = read_image_folder(images) if images else _sample_photos()
     check_address(settings)
     check_address(settings.model_copy(update={"host": "127.0.0.1", "port": label_studio_port}), "--label-studio-port")
     login, url, stop = _login(data_dir), f"http://127.0.0.1:{label_studio_port}", stop_signal()
@@ -72,20 +75,55 @@ def demo(
         ]
         cleanup.callback(Child.stop_all, children)
         say(f"Starting Label Studio, which takes about a minute the first time. Its log is {log_file.name}")
-        project_id = None
+        is_ready = False
         while not stop.wait(0.3):
             for child in children:
                 child.tend()
-            if project_id is None and answers(f"{url}/health") and answers(f"{settings.front_url}/ready"):
-                api = Api(Access(url, login["token"]))
-                project_id, _ = create_project(api, f"Demo: {folder.resolve().name}"[:50], config)
-                _upload(api, project_id, photos)
-                connect(api, project_id, settings.backend_url, settings.basic_auth)
+            if not is_ready and answers(f"{url}/health") and answers(f"{settings.front_url}/ready"):
+                is_ready, api = True, Api(Access(url, login["token"]))
+                project_id = _prepare_project(settings, api, images or _SAMPLES, photos, names)
+                environment = _write_environment(data_dir, variables | {"SAMDINO_PORT": str(settings.port)})
                 say(
-                    f"\nOpen {url}/projects/{project_id}/data?labeling=1\nLog in as {_EMAIL} with the "
-                    f"password {login['password']}"
+                    f"\nOpen {url}/projects/{project_id}/data?labeling=1\n"
+                    f"Log in as {_EMAIL} with the password {login['password']}\n\n"
+                    f"To use the other commands on it, run this in a second terminal:\n"
+                    f"  . {shlex.quote(str(environment))}\n"
+                    f"  samdino export --project {project_id} --format coco --out training-set\n\n"
+                    "In the editor, turn on Auto-Annotation, take the purple tool, and click an object."
                 )
-                say("Turn on Auto-Annotation, choose the purple tool and a label, and click an object.")
+
+
+def _sample_photos() -> LabelledSet:
+    """The coffee comes first: its cup and spoon are found, and its saucer is left to click."""
+    names = ("coffee.jpg", "cat.jpg", "astronaut.jpg", "rocket.jpg")
+    return LabelledSet([SetImage(name, _SAMPLES / name) for name in names])
+
+
+def _prepare_project(settings: Settings, api: Api, folder: Path, photos: LabelledSet, labels: list[str] | None) -> int:
+    downloader = media_downloader(settings, api.access)
+    project = demo_project.find_project(api, downloader, folder, photos)
+    if project is None:
+        project = demo_project.create_project(api, folder, labels or split_labels(_DEFAULT_LABELS))
+    elif labels and (kept := demo_project.set_labels(api, project, labels)):
+        say(f"These labels stay in the project, because annotations use them: {', '.join(kept)}.")
+    run = Import(api, downloader, project["id"], parse_config(project["label_config"]), photos)
+    import_with_report(run)
+    if not run.new_tasks + run.unchanged_tasks:
+        raise InputError(f"No image of {folder} can be read. Mend those above, or give another folder.")
+    for warning in connect(api, project["id"], settings.backend_url, settings.basic_auth):
+        say(f"Warning: {warning}")
+    return int(project["id"])
+
+
+def _write_environment(data_dir: Path, variables: dict[str, str]) -> Path:
+    """A file for the shell to read, so that the token is never printed."""
+    names = ("LABEL_STUDIO_URL", "LABEL_STUDIO_API_KEY", "SAMDINO_PORT")
+    lines = [f"export {name}={shlex.quote(variables[name])}" for name in names]
+    lines.append(f'export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')
+    file = data_dir.absolute() / "env.sh"
+    file.touch(0o600)
+    file.write_text("\n".join(lines) + "\n", "utf-8")
+    return file
 
 
 def _login(data_dir: Path) -> dict[str, str]:
@@ -94,15 +132,3 @@ def _login(data_dir: Path) -> dict[str, str]:
         file.touch(0o600)
         file.write_text(json.dumps({"password": secrets.token_hex(8), "token": secrets.token_hex(20)}))
     return dict(json.loads(file.read_text()))
-
-
-def _upload(api: Api, project_id: int, photos: list[Path]) -> None:
-    """Each task remembers its file's name, so that the next run adds only what is new."""
-    known = {task["meta"].get("file") for task in api.tasks(project_id, include="id,meta")}
-    for photo in photos:
-        if photo.name not in known:
-            files = {"file": (photo.name, photo.read_bytes())}
-            (task_id,) = api.call("POST", f"/api/projects/{project_id}/import", files=files, return_task_ids=True)[
-                "task_ids"
-            ]
-            api.call("PATCH", f"/api/tasks/{task_id}/", {"meta": {"file": photo.name}})

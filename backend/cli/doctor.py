@@ -23,8 +23,8 @@ def doctor(settings: Settings, project: OptionalProject = None) -> None:
         subprocess.run(survey, env=os.environ | settings.as_variables(_SURVEYED), check=False)
         say("")
     try:
-        for link, finding in chain(check_pool(settings), check_project(settings, project) if project else ()):
-            say(f"ok      {link}: {finding}")
+        for finding in chain(check_pool(settings), check_project(settings, project) if project else ()):
+            say(f"{'warning' if finding.is_warning else 'ok':<8}{finding.link}: {finding.text}")
     except BrokenLinkError as error:
         say(f"BROKEN  {error.link}: {error}")
         raise typer.Exit(1) from None

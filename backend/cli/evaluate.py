@@ -9,17 +9,17 @@ import typer
 
 from backend.cli.options import OptionalProject, with_settings
 from backend.cli.output import say, show_table, with_progress
+from backend.datasets.coco_reader import read_coco
 from backend.errors import InputError
 from backend.label_studio.config import parse_config
 from backend.label_studio.config_edit import with_thresholds
-from backend.label_studio.download import Downloader
 from backend.label_studio.templates import TemplateName, label_config
 from backend.projects.annotation import batch_worker
 from backend.projects.evaluation.evaluation import COLUMNS, Evaluation
 from backend.projects.evaluation.report import report as report_html
-from backend.projects.evaluation.samples import CocoFile, Sample, project_samples
+from backend.projects.evaluation.samples import Sample, coco_samples, project_samples
 from backend.settings import Settings
-from backend.wiring import label_studio_api, pool_client
+from backend.wiring import label_studio_api, media_downloader, pool_client
 
 
 @with_settings("port", "media_hosts")
@@ -41,15 +41,12 @@ def evaluate(
     api, pool = label_studio_api(settings), pool_client(settings)
     samples: Iterable[Sample]
     if project and not coco:
-        xml, (total, samples) = api.project(project)["label_config"], project_samples(api, project)
+        xml = api.project(project)["label_config"]
+        total, samples = project_samples(api, project, parse_config(xml))
     elif coco and not project and not apply:
-        file = CocoFile.read(coco)
-        template = TemplateName.MASKS if any(one.segmentation for one in file.annotations) else TemplateName.BOXES
-        xml, total, samples = (
-            label_config(template, [one.name for one in file.categories]),
-            len(file.images),
-            file.samples(coco.parent),
-        )
+        labelled_set = read_coco(coco)
+        xml = label_config(TemplateName.MASKS if labelled_set.has_outlines else TemplateName.BOXES, labelled_set.labels)
+        total, samples = len(labelled_set.images), coco_samples(labelled_set)
     else:
         raise InputError("Pass either --project N or --coco FILE. --apply needs a project.")
     if not total:
@@ -66,7 +63,7 @@ def evaluate(
     say(evaluation.summary(scores))
     if report:
         report.write_text(
-            report_html(evaluation, scores, Downloader(api.access, settings.media_hosts, settings.download_timeout)),
+            report_html(evaluation, scores, media_downloader(settings, api.access)),
             "utf-8",
         )
         say(f"Wrote {report}")

@@ -11,6 +11,8 @@ from backend.cli.connect import connect
 from backend.cli.demo import demo
 from backend.cli.doctor import doctor
 from backend.cli.evaluate import evaluate
+from backend.cli.export import export
+from backend.cli.import_set import import_set
 from backend.cli.predict import predict
 from backend.cli.serve import serve
 from backend.cli.status import status
@@ -20,8 +22,9 @@ from backend.errors import SamdinoError
 from model_adapters.errors import ModelError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (up, serve, worker, predict, connect, annotate, evaluate, doctor, status, demo):
+for command in (up, serve, worker, predict, connect, annotate, evaluate, export, doctor, status, demo):
     app.command()(command)
+app.command("import")(import_set)
 
 
 def _show_version(wanted: bool) -> None:

@@ -25,6 +25,7 @@ WORKER = (*MODELS, "cache_mb", "hang_timeout", "media_hosts", "download_timeout"
 
 Project = Annotated[int, typer.Option("--project", min=1, help="The project's number, as in its URL.")]
 OptionalProject = Annotated[int | None, typer.Option("--project", min=1, help="The project's number, as in its URL.")]
+View = Annotated[int | None, typer.Option(min=1, help="Only the tasks of this Data Manager tab (tab= in its URL).")]
 
 
 def with_settings(*fields: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

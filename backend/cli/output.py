@@ -10,9 +10,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
+from backend.projects.transfer.tally import LeftOut
+
 Item = TypeVar("Item")
 
 _PLAIN_LINE_S = 10
+_MAX_REASONS = 50
 
 
 def say(text: str) -> None:
@@ -30,6 +33,14 @@ def show_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]
     console.print()
 
 
+def show_left_out(left_out: LeftOut, failures: LeftOut, places: str) -> None:
+    for title, listed in (("Left out", left_out), ("Failed", failures)):
+        if rows := listed.rows():
+            show_table(title, ("What", "Count", places), rows[:_MAX_REASONS])
+            if len(rows) > _MAX_REASONS:
+                say(f"... and {len(rows) - _MAX_REASONS} more.\n")
+
+
 def with_progress(items: Iterable[Item], total: int) -> Iterator[Item]:
     """A bar on a terminal, and a plain line now and then anywhere else."""
     console, start, said_at = Console(stderr=True), time.monotonic(), float("-inf")
@@ -39,6 +50,7 @@ def with_progress(items: Iterable[Item], total: int) -> Iterator[Item]:
         bar = progress.add_task(f"0/{total}", total=total)
         for done, item in enumerate(items, 1):
             now = time.monotonic()
+            total = max(total, done)  # Tasks may be added meanwhile.
             rate = done / (now - start)
             line = f"{done}/{total}, {rate * 60:.1f} a minute, {timedelta(seconds=round((total - done) / rate))} left"
             progress.update(bar, completed=done, description=line)

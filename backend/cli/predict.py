@@ -6,18 +6,19 @@ from typing import Annotated, Literal
 
 import httpx
 import msgspec
-import numpy as np
 import typer
 
 from backend.cli.options import with_settings
 from backend.cli.output import say, show_table
 from backend.errors import InputError, SamdinoError, UnavailableError
-from backend.label_studio.images import decode_image
-from backend.label_studio.local_files import read_file, task_for
+from backend.label_studio.images import decode_any_image
+from backend.label_studio.local_files import task_for
 from backend.label_studio.protocol import PredictRequest, Result
-from backend.label_studio.regions import Region, read_regions
-from backend.label_studio.templates import COLOURS, TemplateName, label_config, split_labels
+from backend.label_studio.regions import read_regions
+from backend.label_studio.templates import TemplateName, label_colour, label_config, split_labels
+from backend.local_paths import read_image_file
 from backend.overlay import draw_regions
+from backend.regions import Region
 from backend.settings import Settings
 
 
@@ -38,7 +39,7 @@ def predict(
     names, failed, written = split_labels(labels), False, set[Path]()
     for path in images:
         try:
-            image = decode_image(read_file(path), path.name)
+            image = decode_any_image(read_image_file(path), path.name)
             results = _ask(settings, PredictRequest([task_for(path)], label_config(TemplateName(template), names)))
         except UnavailableError:
             raise
@@ -61,9 +62,7 @@ def predict(
             if target in written:
                 target = overlay / f"{path.stem}.{len(written) + 1}.overlay.png"
             written.add(target)
-            drawn = [
-                (one, COLOURS[names.index(one.label) % len(COLOURS)], f"{one.label} {one.score:.2f}") for one in regions
-            ]
+            drawn = [(one, label_colour(names.index(one.label)), f"{one.label} {one.score:.2f}") for one in regions]
             draw_regions(image, drawn).save(target)
             if not as_json:
                 say(f"Drew {target}")
@@ -95,5 +94,5 @@ def _ask(settings: Settings, request: PredictRequest) -> list[Result]:
 
 
 def _row(region: Region, size_wh: tuple[int, int]) -> tuple[str, ...]:
-    box = ", ".join(f"{edge:.0f}" for edge in np.array(region.box.xyxy) * (size_wh * 2))
+    box = ", ".join(f"{edge:.0f}" for edge in region.box_px(size_wh))
     return region.label, f"{region.score:.2f}", box, str(region.mask.area) if region.mask else ""

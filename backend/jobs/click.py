@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from backend.errors import MediaError
 from backend.jobs.embeddings import Embeddings
+from backend.jobs.naming import best_target
 from backend.jobs.specs import Click, Warm
 from backend.label_studio.media import described
 from backend.label_studio.protocol import Result
@@ -44,5 +45,11 @@ class Clicks:
         canvas, results = Canvas(picture.size_wh, spec.item_index), []
         for wanted in spec.objects:
             mask, score = segment(picture.size_wh, wanted.prompt, logits_for)
-            results += canvas.mask_results(mask, wanted.target, score)
+            target = best_target(wanted, mask)
+            region = canvas.mask_results(mask, target, score)
+            if wanted.prompt_id and target.shape == "rectangle":
+                # The tick on a suggestion leaves its prompt behind, and a labelled box would be exported as a second
+                # object. Under the prompt's own id, the accepted box takes its place.
+                region = [result | {"id": wanted.prompt_id} for result in region]
+            results += region
         return results

@@ -1,21 +1,14 @@
 """Finding a project's labels in a picture."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from PIL.Image import Image
 
+from backend.jobs.specs import Found
 from backend.label_studio.targets import Query, Target
-from model_adapters.interfaces import Box, Detector
+from model_adapters.interfaces import Detector
 from model_adapters.suppression import one_box_per_object
 from model_adapters.tiling import detect_tiled
-
-
-@dataclass(frozen=True)
-class Found:
-    box: Box
-    target: Target
-    score: float
 
 
 def find(

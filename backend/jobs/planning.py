@@ -1,21 +1,25 @@
 """From a task, its label config and its context to calls on the pool."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
 from backend import limits
 from backend.errors import InputError
-from backend.jobs.specs import Click, Discover, Follow, Preannotate, Search, Wanted, Warm
+from backend.jobs.naming import around, last_label, naming_search
+from backend.jobs.specs import Click, Discover, Follow, Found, Preannotate, Search, Wanted, Warm
 from backend.label_studio.config import Config, Source
 from backend.label_studio.keyframes import frame_rate, read_tracks
 from backend.label_studio.media import Media, locate
-from backend.label_studio.prompts import editor_size, is_drawn, read_prompts
+from backend.label_studio.prompts import Drawn, editor_size, is_drawn, read_prompts
 from backend.label_studio.protocol import Draft, Entry, Task, parse
 from backend.label_studio.targets import Outputs
 from backend.label_studio.task_data import fill
 from backend.label_studio.typed_text import newest_text, read_text
 from backend.pool.client import Call
 from backend.pool.queues import Lane, Urgency
+from backend.regions import Region
+from model_adapters.interfaces import Box
 
 _WARM_PER_TASK = 2
 
@@ -29,6 +33,8 @@ class Planner:
     project_id: int | None = None
     complaints: list[str] = field(default_factory=list)
     """About parts of a prompt that were left out."""
+    detect: Callable[[Call], list[Region]] = lambda _: []
+    """Gives what a naming search finds, or nothing if that would take too long."""
 
     def __post_init__(self) -> None:
         self.config = self.config.for_task(self.task.data)
@@ -80,14 +86,18 @@ class Planner:
 
     def warm_ups(self, urgency: Urgency) -> list[Call]:
         """The calls that embed the first images on which the annotator can click."""
-        clickable = [
-            media
-            for source in self._sources("image")
-            if Outputs(self.config, source).controls
-            and any(control.shape in ("keypoint", "rectangle") for control in self.config.controls_on(source))
-            for media, _ in self.images(source)
-        ]
-        return [Call("warm", Warm(media), Lane.INTERACTIVE, urgency, media.key) for media in clickable[:_WARM_PER_TASK]]
+        return [Call("warm", Warm(media), Lane.INTERACTIVE, urgency, media.key) for _, media in self._clickable()]
+
+    def naming_searches(self, urgency: Urgency) -> list[Call]:
+        """The calls that prepare the naming of clicks, on the first images whose clicks come without a label."""
+        searches = []
+        for source, media in self._clickable():
+            controls = self.config.controls_on(source)
+            if not any(control.tag in ("labels", "keypointlabels") for control in controls) and any(
+                control.tag == "keypoint" for control in controls
+            ):
+                searches.append(naming_search(media, Outputs(self.config, source), urgency))
+        return [search for search in searches if search]
 
     def images(self, source: Source) -> tuple[tuple[Media, int | None], ...]:
         value = fill(source.value, self.task.data)
@@ -100,6 +110,16 @@ class Planner:
             )
         return tuple((self._locate(item), index) for index, item in enumerate(value))
 
+    def _clickable(self) -> list[tuple[Source, Media]]:
+        images = [
+            (source, media)
+            for source in self._sources("image")
+            if Outputs(self.config, source).controls
+            and any(control.shape in ("keypoint", "rectangle") for control in self.config.controls_on(source))
+            for media, _ in self.images(source)
+        ]
+        return images[:_WARM_PER_TASK]
+
     def _click(self, source: Source, entries: list[Entry]) -> Call | None:
         if not (drawn := read_prompts(entries, self.config)):
             return None
@@ -110,7 +130,7 @@ class Planner:
                 raise InputError(f"The task's {source.value} has no image number {index + 1}. Reload the editor.")
             value = value[index]
         media = self._locate(value)
-        objects = tuple(Wanted(one.prompt, outputs.for_label(one.label_names, one.control)) for one in drawn)
+        objects = tuple(self._wanted(one, outputs, media) for one in drawn)
         key = _prompt_key(media, drawn[0].region_id)
         return Call(
             "click",
@@ -120,6 +140,17 @@ class Planner:
             media.key,
             key,
         )
+
+    def _wanted(self, drawn: Drawn, outputs: Outputs, media: Media) -> Wanted:
+        target = outputs.for_label(drawn.label_names, drawn.control)
+        prompt_id = drawn.region_id if isinstance(drawn.prompt, Box) else ""
+        if target.label is not None or not outputs.label_names:
+            return Wanted(drawn.prompt, target, prompt_id=prompt_id)
+        search = naming_search(media, outputs, Urgency.NOW)
+        regions = around(drawn.prompt, self.detect(search)) if search else []
+        candidates = tuple(Found(one.box, outputs.for_label([one.label], drawn.control), one.score) for one in regions)
+        fallback = outputs.for_label([last_label(self.task, outputs)], drawn.control)
+        return Wanted(drawn.prompt, fallback, candidates, prompt_id)
 
     def _text(self, source: Source, entry: Entry) -> Call | None:
         outputs = Outputs(self.config, source)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from backend.jobs.finding import Found, find
-from backend.jobs.specs import Preannotate, Search, model_version
+from backend.jobs.finding import find
+from backend.jobs.specs import Found, Preannotate, Search, model_version
 from backend.label_studio.download import Downloader
 from backend.label_studio.images import decode_image
 from backend.label_studio.media import Media, described

@@ -5,7 +5,7 @@ import msgspec
 from backend.label_studio.keyframes import Track
 from backend.label_studio.media import Media
 from backend.label_studio.targets import Query, Target
-from model_adapters.interfaces import Prompt
+from model_adapters.interfaces import Box, Prompt
 from model_adapters.names import short_name
 
 VERSION_PREFIX = "samdino:"
@@ -15,9 +15,21 @@ def model_version(detector: str, segmenter: str) -> str:
     return f"{VERSION_PREFIX}{short_name(detector)}+{short_name(segmenter)}"
 
 
+class Found(msgspec.Struct, frozen=True):
+    """A box from the detector, and the result that it would become."""
+
+    box: Box
+    target: Target
+    score: float
+
+
 class Wanted(msgspec.Struct, frozen=True):
     prompt: Prompt
     target: Target
+    candidates: tuple[Found, ...] = ()
+    """For a prompt without a label: the one that fits the mask best names it. If none fits, `target` does."""
+    prompt_id: str = ""
+    """The editor's id of a prompt box."""
 
 
 class Click(msgspec.Struct, frozen=True):

@@ -20,13 +20,13 @@ from backend.pool.host import Host
 from backend.pool.presence import ModelInfo
 from backend.pool.queues import Lane
 from backend.settings import Settings
-from backend.wiring import label_studio_access
+from backend.wiring import label_studio_access, media_downloader
 from model_adapters.interfaces import Point
 
 
 def run_worker(settings: Settings, redis_url: str, lane: Lane, slot: str) -> NoReturn:
     host = Host(redis_url, slot, lane, settings.hang_timeout)
-    downloader = Downloader(label_studio_access(settings), settings.media_hosts, settings.download_timeout)
+    downloader = media_downloader(settings, label_studio_access(settings))
     host.serve(partial(_LANES[lane], settings, host, Models(settings, host), downloader))
 
 

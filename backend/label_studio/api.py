@@ -76,7 +76,7 @@ class Api:
         query: Json = {"filters": {"conjunction": "and", "items": filters}, "ordering": ["tasks:id"]}
         if among is not None:
             query["selectedItems"], size = {"all": False, "included": among}, len(among)
-        nested = {"fields": "all"} if {"annotations", "predictions"} & set(include.split(",")) else {}
+        nested = {"fields": "all"} if {"annotations", "predictions", "drafts"} & set(include.split(",")) else {}
         params = {
             "project": project_id,
             "page_size": size,
@@ -94,6 +94,11 @@ class Api:
             last = tasks[-1]["id"]
 
     def ids_in_view(self, project_id: int, view_id: int) -> set[int]:
+        """The tasks of a Data Manager tab."""
+        if view_id not in (view["id"] for view in self.call("GET", "/api/dm/views/", project=project_id)):
+            raise NotFoundError(
+                f"Project {project_id} has no view {view_id}. Open the tab, and take tab= from its URL."
+            )
         ids: set[int] = set()
         for number in range(1, 1 << 30):
             reply = self.call(

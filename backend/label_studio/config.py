@@ -12,7 +12,7 @@ from backend.errors import InputError
 from backend.label_studio.task_data import look_up
 from backend.label_studio.xml_tree import Tag, read_tags
 
-SHAPES = ("brush", "bitmask", "polygon", "vector", "rectangle", "keypoint", "videorectangle")
+SHAPES = ("brush", "bitmask", "polygon", "vector", "rectangle", "ellipse", "keypoint", "videorectangle")
 _CONTROLS = {*SHAPES, *(f"{shape}labels" for shape in SHAPES), "labels", "textarea"}
 _SETTINGS = (
     "predicted_values",

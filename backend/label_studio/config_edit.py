@@ -1,10 +1,12 @@
-"""Writing thresholds into a label config, and leaving every other byte of it alone."""
+"""Changing the thresholds or the labels of a label config, and leaving the rest of it alone."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from xml.etree import ElementTree
 
 from backend.label_studio.config import parse_config
 from backend.label_studio.targets import Outputs
+from backend.label_studio.templates import COLOURS, label_colour
 
 _TAG_NAME = re.compile(rb"<[^\s/>]+")
 _ATTRIBUTE = re.compile(rb"""\s+([^\s=/>]+)\s*=\s*("[^"]*"|'[^']*')""")
@@ -31,3 +33,23 @@ def with_thresholds(xml: str, thresholds: Mapping[str, float]) -> str:
         else:
             data = data[:position] + b' %s="%s"' % (_THRESHOLD, number) + data[position:]
     return data.decode()
+
+
+def with_labels(xml: str, labels: Sequence[str]) -> str:
+    """Each list of labels becomes this one. A label that was there keeps its colour and its settings."""
+    root = ElementTree.fromstring(xml, ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True)))
+    for holder in root.findall(".//*[Label]"):
+        present = {tag.get("value"): tag for tag in holder.findall("Label")}
+        for tag in present.values():
+            holder.remove(tag)
+        taken = {tag.get("background") for value, tag in present.items() if value in labels}
+        free_colours = (colour for colour in COLOURS if colour not in taken)
+        for number, label in enumerate(labels):
+            if label in present:
+                holder.append(present[label])
+            else:
+                ElementTree.SubElement(
+                    holder, "Label", value=label, background=next(free_colours, label_colour(number))
+                )
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "unicode")

@@ -3,16 +3,14 @@
 import base64
 from pathlib import Path
 
-from backend.errors import InputError
+from backend.label_studio.image_files import for_browser
+from backend.label_studio.images import is_heic
 from backend.label_studio.protocol import Task
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
+from backend.local_paths import read_image_file
 
 
 def task_for(path: Path) -> Task:
-    return Task({"image": f"data:;base64,{base64.b64encode(read_file(path)).decode()}"})
+    data = read_image_file(path)
+    if is_heic(data):
+        data = for_browser(data, path.name).data
+    return Task({"image": f"data:;base64,{base64.b64encode(data).decode()}"})

@@ -4,7 +4,7 @@ import base64
 import re
 from hashlib import blake2b
 from typing import Any
-from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, unquote_to_bytes, urlsplit
 
 import msgspec
 
@@ -16,6 +16,7 @@ _MEDIA_ROUTE = re.compile(
 _ON_LABEL_STUDIO = re.compile(
     r"(?:/[\w.-]+){0,3}?(/data/(?:upload|local-files)|/storage-data/|/(?:tasks|projects)/\d+/|/static/)"
 )
+_UPLOAD = re.compile(r"(?:^|/)upload/\d+/[0-9a-f]{8}-([^/]+)$")  # Label Studio puts a random part before the name.
 _STORAGE_SCHEMES = ("s3", "gs", "azure-blob", "azure-spi")
 
 
@@ -69,6 +70,21 @@ def read_data_uri(url: str) -> bytes:
         return base64.b64decode(data + b"==") if header.endswith(";base64") else data
     except ValueError:
         raise MediaError("The task's data URI is not valid base64. Import the task again.") from None
+
+
+def file_name(value: Any) -> str:
+    """The name that a task's file had before it came into Label Studio. Empty if it has none."""
+    if not isinstance(value, str) or (url := value.strip())[:5].lower() == "data:":
+        return ""
+    if url.partition(":")[0].lower() in _STORAGE_SCHEMES:
+        return url.rpartition("/")[2]  # These are not percent-encoded.
+    route, _, query = url.partition("#")[0].partition("?")
+    path = unquote(route)
+    if path.rstrip("/").endswith(("/data/local-files", "/storage-data/uploaded")):
+        fields = dict(parse_qsl(query))
+        path = fields.get("d") or fields.get("filepath", "")
+    upload = _UPLOAD.search(path)
+    return upload[1] if upload else path.rpartition("/")[2]
 
 
 def described(url: str) -> str:

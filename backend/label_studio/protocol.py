@@ -16,7 +16,7 @@ class Task(msgspec.Struct):
     data: dict[str, Any]
     id: int | None = None
     drafts: msgspec.Raw = msgspec.Raw(b"[]")
-    """Parsed only for video, since it may hold megabytes of masks."""
+    """Parsed only when needed, since it may hold megabytes of masks."""
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -32,6 +32,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     original_height: float | None = None
     item_index: int | None = None
     meta: dict[str, Any] | None = None
+    score: float | None = None
 
 
 class Context(msgspec.Struct):

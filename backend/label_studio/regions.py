@@ -1,71 +1,115 @@
-"""Reading results back into boxes and masks, for scoring and for drawing."""
+"""Reading the results of an annotation or a prediction back into objects."""
 
-import io
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import msgspec
-import numpy as np
-from PIL import Image
-from pycocotools import mask as coco
 
-from backend.label_studio import rle
-from backend.label_studio.media import read_data_uri
-from backend.label_studio.prompts import Geometry, editor_size, stored_labels
+from backend.errors import InputError
+from backend.label_studio.config import Config, folded
+from backend.label_studio.prompts import editor_size, stored_labels
 from backend.label_studio.protocol import Entry, Result
-from model_adapters.interfaces import Box
-from model_adapters.masks import Mask
+from backend.label_studio.shapes import kind_of, read_shape
+from backend.label_studio.targets import Outputs
+from backend.regions import Region, Size
+
+CROWD_NOTE = "iscrowd"
+"""Label Studio has no crowds, so one is marked by this note, which the editor shows and keeps with the region."""
 
 
 @dataclass(frozen=True)
-class Region:
-    label: str
-    box: Box
-    mask: Mask | None = None
-    score: float = 1.0
-    image: tuple[str, int] = ("", 0)
-    """The name of its `<Image>`, and its place in a `valueList`."""
-    crowd: bool = False
+class StoredRegion:
+    """The results that share one id. Each repeats the geometry, and may add a label."""
+
+    kind: str
+    entries: list[Entry]
+
+    @property
+    def image(self) -> tuple[str, int]:
+        return self.entries[0].to_name, self.entries[0].item_index or 0
+
+    @property
+    def size_wh(self) -> Size | None:
+        """The image's size when it was labelled. The editor stores 1x1 for an image that it has not loaded."""
+        size_wh = editor_size(self.entries[0])
+        return None if size_wh == (1, 1) else size_wh
+
+    def labels(self, config: Config | None) -> list[str]:
+        """The one that the editor draws comes first. With a config, an alias becomes the name that people see.
+
+        On accepting a suggestion, the editor adds a copy under whichever point or box label is selected. Relabelling
+        leaves that copy as it was, so it counts only if the region has no other label.
+        """
+        labelled = [entry for entry in self.entries if entry.type.endswith("labels") and stored_labels(entry)]
+        proper = [entry for entry in labelled if entry.type in (f"{self.kind}labels", "labels")]
+        names: dict[str, str] = {}
+        for entry in proper or labelled:
+            control = config and config.control(entry.from_name)
+            shown = {label.stored: label.value for label in control.labels} if control else {}
+            for stored in stored_labels(entry):
+                name = shown.get(stored, stored)
+                names.setdefault(folded(name), name)
+        return list(names.values())
+
+    def is_prompt_box(self, config: Config) -> bool:
+        source = config.source(self.image[0])
+        if self.kind != "rectangle" or source is None:
+            return False
+        outputs = Outputs(config, source)
+        return outputs.is_prompt_box(self.entries[0].from_name, self.labels(config))
 
 
-def read_regions(results: Sequence[Result]) -> list[Region]:
-    """The labelled regions that have an area."""
-    by_id: dict[str, list[Result]] = {}
+@dataclass
+class Reading:
+    regions: list[Region] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """What was not read as an object, and why."""
+
+
+def stored_regions(results: Sequence[Result]) -> list[StoredRegion]:
+    by_id: dict[object, list[Entry]] = {}
     for index, result in enumerate(results):
-        by_id.setdefault(result.get("id") or str(index), []).append(result)
-    regions = []
-    for group in by_id.values():
-        entries = msgspec.convert(group, list[Entry])
-        labels = [label for entry in entries if entry.type.endswith("labels") for label in stored_labels(entry)]
-        if labels and (size_wh := editor_size(entries[0])) and (shape := _shape(entries[0], size_wh)):
-            image = (entries[0].to_name, entries[0].item_index or 0)
-            regions.append(Region(labels[0], *shape, group[0].get("score", 1.0), image))
-    return regions
+        try:
+            entry = msgspec.convert({**result, "id": str(result.get("id") or "")}, Entry, strict=False)
+        except (msgspec.ValidationError, TypeError) as error:
+            raise InputError(f"A region cannot be read ({error}). Draw it again.") from None
+        if kind_of(entry.value) or entry.id in by_id:
+            by_id.setdefault(entry.id or index, []).append(entry)
+    return [StoredRegion(kind_of(entries[0].value) or "", entries) for entries in by_id.values()]
 
 
-def coco_mask(shape: Any, size_wh: tuple[int, int]) -> Mask:
-    """From any of COCO's forms: a list of polygons in pixels, or run lengths."""
-    if isinstance(shape, list):
-        shape = coco.merge(coco.frPyObjects(shape, *size_wh[::-1]))
-    elif isinstance(shape["counts"], list):
-        shape = coco.frPyObjects(shape, *size_wh[::-1])
-    return Mask.from_array(coco.decode(shape).astype(bool))
+def read_objects(stored: Sequence[StoredRegion], config: Config | None, size_wh: Size | None = None) -> Reading:
+    """`size_wh` serves for results that give no size. Without a config, every box counts as an object."""
+    reading = Reading()
+    for one in stored:
+        labels, first = one.labels(config), one.entries[0]
+        if one.kind == "keypoint":
+            reading.left_out.append("A point, which is a prompt and not an object")
+        elif config and one.is_prompt_box(config):
+            reading.left_out.append("A prompt box, which is not an object")
+        elif not labels:
+            reading.left_out.append("A region without a label")
+        elif region := _read_shape(labels[0], one, size_wh):
+            crowd = CROWD_NOTE in ((first.meta or {}).get("text") or ())
+            score = 1.0 if first.score is None else first.score
+            reading.regions.append(replace(region, score=score, image=one.image, crowd=crowd))
+            reading.left_out += [f"The label {label!r} of a region that is {labels[0]!r} first" for label in labels[1:]]
+        else:
+            reading.left_out.append("A region that encloses nothing, such as an open line")
+    return reading
 
 
-def _shape(entry: Entry, size_wh: tuple[int, int]) -> tuple[Box, Mask | None] | None:
-    value = entry.value
-    if "height" in value:
-        return msgspec.convert(value, Geometry).upright_box(size_wh), None
-    if value.get("rle"):
-        mask = rle.decode(value["rle"], size_wh)
-    elif value.get("imageDataURL"):
-        picture = Image.open(io.BytesIO(read_data_uri(value["imageDataURL"]))).convert("RGBA")
-        mask = Mask.from_array(np.array(picture.resize(size_wh).getchannel("A")) > 127)
-    elif (
-        len(points := value.get("points") or [(vertex["x"], vertex["y"]) for vertex in value.get("vertices", [])]) >= 3
-    ):
-        mask = coco_mask([(np.array(points) / 100 * size_wh).ravel().tolist()], size_wh)
-    else:
-        return None
-    return (Box(*(np.array(mask.bounds) / (size_wh * 2)).tolist()), mask) if mask.area else None
+def read_regions(results: Sequence[Result], config: Config | None = None) -> list[Region]:
+    """The objects, with polygons filled in as masks, for scoring and drawing."""
+    return [
+        region.with_mask(one.size_wh) if one.size_wh else region
+        for one in stored_regions(results)
+        for region in read_objects([one], config).regions
+    ]
+
+
+def _read_shape(label: str, stored: StoredRegion, size_wh: Size | None) -> Region | None:
+    try:
+        return read_shape(label, stored.entries[0].value, stored.size_wh or size_wh or (1, 1))
+    except (KeyError, TypeError, ValueError, OSError, msgspec.ValidationError):
+        raise InputError(f"A {stored.kind} region of {label!r} is malformed. Draw it again.") from None

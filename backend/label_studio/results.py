@@ -12,10 +12,13 @@ from PIL import Image
 
 from backend.label_studio import rle
 from backend.label_studio.protocol import Result
+from backend.label_studio.regions import CROWD_NOTE
 from backend.label_studio.targets import Target
+from backend.regions import Region
 from model_adapters import outlines
 from model_adapters.interfaces import Box
 from model_adapters.masks import Mask
+from model_adapters.polygons import Ring
 
 
 @dataclass(frozen=True)
@@ -26,32 +29,45 @@ class Canvas:
     item_index: int | None = None
 
     def mask_results(self, mask: Mask, target: Target, score: float) -> list[Result]:
-        return self._results(self._geometry(mask, target), target, score) if mask.area else []
+        """A model's mask. As a polygon it is simplified and cleaned, so that a person can edit it."""
+        if not mask.area:
+            return []
+        if target.shape in ("brush", "bitmask"):
+            value = _mask_value(mask, target)
+        elif target.shape == "rectangle":
+            value = self._rectangle_value(outlines.rectangle(mask, rotated=target.rotated))
+        else:
+            value = self._outline_value(outlines.polygon(mask, target.polygon_detail), target)
+        return self._results(value, target, score)
 
     def box_results(self, box: Box, target: Target, score: float) -> list[Result]:
         return self._results(box_value(box), target, score)
 
-    def _geometry(self, mask: Mask, target: Target) -> dict[str, Any]:
-        if target.shape == "brush":
-            return {"format": "rle", "rle": rle.encode(mask)}
-        if target.shape == "bitmask":
-            return {"imageDataURL": _transparent_png(mask)}
-        if target.shape == "rectangle":
-            corners = outlines.rectangle(mask, rotated=target.rotated).astype(float)
-            (x, y), across, down = (
-                (corners[0] / self.size_wh * 100).tolist(),
-                corners[1] - corners[0],
-                corners[3] - corners[0],
-            )
-            width, height = math.hypot(*across) / self.size_wh[0] * 100, math.hypot(*down) / self.size_wh[1] * 100
-            rotation = math.degrees(math.atan2(across[1], across[0])) % 360
-            return {"x": x, "y": y, "width": min(width, 100), "height": min(height, 100), "rotation": rotation}
-        points = (
-            (outlines.polygon(mask, target.polygon_detail).astype(float) / self.size_wh * 100)
-            .clip(0, 100)
-            .round(4)
-            .tolist()
-        )
+    def region_results(self, region: Region, target: Target) -> list[Result]:
+        """A labelled object, as exactly as the target's shape can hold it. Gives none if it covers no pixel."""
+        if target.shape in ("brush", "bitmask"):
+            if not (mask := region.as_mask(self.size_wh)).area:
+                return []
+            value = _mask_value(mask, target)
+        elif target.shape != "rectangle":
+            value = self._outline_value(region.as_polygon_px(self.size_wh), target)
+        elif target.rotated and not region.is_upright_box:
+            value = self._rectangle_value(outlines.turned_rectangle(region.as_polygon_px(self.size_wh)))
+        else:
+            value = box_value(region.box)
+        note = {"meta": {"text": [CROWD_NOTE]}} if region.crowd else {}
+        return [result | note for result in self._results(value, target, region.score)]
+
+    def _rectangle_value(self, corners_px: Ring) -> dict[str, Any]:
+        corners = corners_px.astype(float)
+        x, y = (corners[0] / self.size_wh * 100).tolist()
+        across, down = corners[1] - corners[0], corners[3] - corners[0]
+        width, height = math.hypot(*across) / self.size_wh[0] * 100, math.hypot(*down) / self.size_wh[1] * 100
+        rotation = math.degrees(math.atan2(across[1], across[0])) % 360
+        return {"x": x, "y": y, "width": min(width, 100), "height": min(height, 100), "rotation": rotation}
+
+    def _outline_value(self, ring_px: Ring, target: Target) -> dict[str, Any]:
+        points = (ring_px.astype(float) / self.size_wh * 100).clip(0, 100).round(4).tolist()
         if target.shape == "polygon":
             return {"points": points, "closed": True}
         ids = [new_id() for _ in points]
@@ -90,6 +106,12 @@ def box_value(box: Box) -> dict[str, float]:
 
 def new_id() -> str:
     return secrets.token_hex(5)
+
+
+def _mask_value(mask: Mask, target: Target) -> dict[str, Any]:
+    if target.shape == "brush":
+        return {"format": "rle", "rle": rle.encode(mask)}
+    return {"imageDataURL": _transparent_png(mask)}
 
 
 def _transparent_png(mask: Mask) -> str:

@@ -45,7 +45,21 @@ class Outputs:
         plain = [one for one in able if not (one.shape == "rectangle" and one.marked_smart)]
         self.controls = sorted(plain or able, key=lambda control: control.shape == "rectangle")
         self._shared = [control for control in controls if control.tag == "labels"]
+        self._prompt_boxes = [one for one in controls if one.shape == "rectangle" and one not in self.controls]
         self._source = source
+
+    @property
+    def label_names(self) -> list[str]:
+        """The labels that a result can have, as people see them."""
+        return list(dict.fromkeys(label.value for *_, label in self.choices()))
+
+    def is_prompt_box(self, control_name: str, label_names: Sequence[str]) -> bool:
+        """Whether a stored box was drawn to ask for a result. With a label that no output has, it is an object."""
+        control = next((one for one in self._prompt_boxes if one.name == control_name), None)
+        if control is None:
+            return False
+        answerable = set(map(folded, self.label_names))
+        return control.smart_only or all(folded(name) in answerable for name in label_names)
 
     def choices(self) -> list[tuple[Control, Control, Label]]:
         """Each output with each label that it can carry, and the control which holds that label."""
@@ -56,7 +70,7 @@ class Outputs:
             for label in holder.labels
         ]
 
-    def for_label(self, names: Sequence[str], prompt_control: str = "") -> Target:
+    def for_label(self, names: Sequence[str], prompt_control: str = "", *, boxes_first: bool = False) -> Target:
         """The output for a prompt whose label goes by these names. Its own control is the last resort."""
         self.require()
         everything = self.choices()
@@ -65,7 +79,7 @@ class Outputs:
             own = [choice for choice in everything if choice[0] is control]
             return self._target(*own[0]) if len(own) == 1 else self._target(control, None, None)
         choices = [choice for choice in everything if choice[0].name != prompt_control] or everything
-        for control in self.controls:
+        for control in sorted(self.controls, key=lambda one: boxes_first and one.shape != "rectangle"):
             own = [choice for choice in choices if choice[0] is control]
             for same in (str, folded):
                 for name in map(same, names):

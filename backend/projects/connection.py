@@ -1,9 +1,12 @@
 """Attaching the backend to a project."""
 
+from contextlib import suppress
 from urllib.parse import urlsplit
 
-from backend.errors import LabelStudioError
+from backend.errors import InputError, LabelStudioError
 from backend.label_studio.api import Api, ForbiddenError, Json
+from backend.label_studio.config import Config, parse_config
+from backend.label_studio.export_losses import export_losses
 
 TITLE = "samdino"
 
@@ -13,6 +16,15 @@ def local_address_refusal(url: str, *settings: str) -> LabelStudioError:
         f"Label Studio refuses {url} because it is a local address. Start Label Studio with "
         f"{' and '.join(f'{name}=false' for name in settings)}, then run `samdino connect` again. "
         "SSRF_PROTECTION_ENABLED applies to the whole instance; the alternative is a public address for the backend."
+    )
+
+
+def export_warning(config: Config, project_id: int) -> str | None:
+    if not (losses := export_losses(config)):
+        return None
+    return (
+        f"With this config, Label Studio's own export to COCO or YOLO loses objects or labels. {' '.join(losses)} "
+        f"Run `samdino export --project {project_id} --format coco --out DIR` instead."
     )
 
 
@@ -88,7 +100,10 @@ def connect(api: Api, project_id: int, url: str, basic_auth: tuple[str, str] | N
     if project["show_collab_predictions"] and not project["model_version"]:
         api.call("PATCH", f"/api/projects/{project_id}/", {"model_version": title})
     bare = f"Label Studio takes no webhook at {url}, so upcoming tasks are prepared later. Use a host name with a dot."
-    return ([] if takes_webhook(url) else [bare]) + [
+    warnings = [] if takes_webhook(url) else [bare]
+    with suppress(InputError):  # A config that cannot be read is the doctor's to explain.
+        warnings += filter(None, [export_warning(parse_config(project["label_config"]), project_id)])
+    return warnings + [
         f"The project also has the backend {one['title']!r}, and Label Studio asks only the first. "
         "Remove it under Settings > Model."
         for one in backends

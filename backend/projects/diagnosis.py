@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import msgspec
 
@@ -9,19 +10,23 @@ from backend.errors import InputError, LabelStudioError, SamdinoError
 from backend.jobs.planning import Planner
 from backend.label_studio.api import Api, ForbiddenError, Json
 from backend.label_studio.config import Config, Source, parse_config
-from backend.label_studio.download import Downloader
 from backend.label_studio.images import decode_image
 from backend.label_studio.media import described
 from backend.label_studio.protocol import Entry, Task
 from backend.label_studio.targets import Outputs
 from backend.pool.presence import ready_in
 from backend.pool.queues import Lane
-from backend.projects.connection import find_backend, find_webhook, local_address_refusal, takes_webhook
+from backend.projects.connection import export_warning, find_backend, find_webhook, local_address_refusal, takes_webhook
 from backend.settings import Settings
-from backend.wiring import label_studio_api, pool_client
+from backend.wiring import label_studio_api, media_downloader, pool_client
 
-Finding = tuple[str, str]
-"""A link that holds, and what was seen."""
+
+class Finding(NamedTuple):
+    """A link that holds, and what was seen."""
+
+    link: str
+    text: str
+    is_warning: bool = False
 
 
 class BrokenLinkError(SamdinoError):
@@ -41,16 +46,20 @@ def _link(name: str) -> Iterator[str]:
 def check_pool(settings: Settings) -> Iterator[Finding]:
     with _link("Queue") as link:
         workers = pool_client(settings).workers()
-        yield link, "answers"
+        yield Finding(link, "answers")
     with _link("Workers") as link:
-        yield link, ", ".join(f"{len(ready_in(lane, workers))} {lane}" for lane in (Lane.INTERACTIVE, Lane.BATCH))
+        yield Finding(
+            link, ", ".join(f"{len(ready_in(lane, workers))} {lane}" for lane in (Lane.INTERACTIVE, Lane.BATCH))
+        )
     models = [(worker, model) for worker in workers for model in worker.models if model.actual]
     moved = [
         f"{worker.slot} asked for {model.asked} and runs on {model.actual}"
         for worker, model in models
         if model.asked != model.actual
     ]
-    yield "Devices", "; ".join(dict.fromkeys(moved)) or ", ".join(sorted({model.actual for _, model in models}))
+    yield Finding(
+        "Devices", "; ".join(dict.fromkeys(moved)) or ", ".join(sorted({model.actual for _, model in models}))
+    )
 
 
 def check_project(settings: Settings, project_id: int) -> Iterator[Finding]:
@@ -58,34 +67,36 @@ def check_project(settings: Settings, project_id: int) -> Iterator[Finding]:
     with _link("Label Studio") as link, api.access.reaching(), api.access.client() as client:
         if not client.get("/health").is_success:
             raise LabelStudioError(f"{api.access.url} answers, but not as Label Studio does. Correct LABEL_STUDIO_URL.")
-        yield link, api.access.url
+        yield Finding(link, api.access.url)
     with _link("Token") as link:
         project = api.project(project_id)
-        yield link, f"opens the project {project['title']!r}"
+        yield Finding(link, f"opens the project {project['title']!r}")
     backends = api.call("GET", "/api/ml/", project=project_id)
     backend = find_backend(backends, settings.backend_url) or next(iter(backends), None)
     with _link("Local addresses") as link:
         _check_local_addresses(api, project_id, backend["url"].rstrip("/") if backend else settings.backend_url)
-        yield link, "allowed"
+        yield Finding(link, "allowed")
     with _link("Backend") as link:
         backend = _check_backend(api, project, backend, backends)
-        yield link, f"attached at {backend['url']}, interactive"
+        yield Finding(link, f"attached at {backend['url']}, interactive")
     with _link("Config") as link:
         config = parse_config(project["label_config"])
         source = _check_config(config)
-        yield link, f"results go to {Outputs(config, source).controls[0].name!r}"
+        yield Finding(link, f"results go to {Outputs(config, source).controls[0].name!r}")
     if source.tag == "video":
         with _link("Video") as link:
-            yield link, f"{len(ready_in(Lane.VIDEO, pool_client(settings).workers()))} worker"
+            yield Finding(link, f"{len(ready_in(Lane.VIDEO, pool_client(settings).workers()))} worker")
         return
+    warning = export_warning(config, project_id)
+    yield Finding("Export", warning or "Label Studio's own COCO and YOLO hold every object", is_warning=bool(warning))
     with _link("Image") as link:
         if not (tasks := api.page(project_id, size=1)):
             raise InputError("The project has no tasks. Import an image, and run this again.")
         task = msgspec.convert(tasks[0], Task)
         media = Planner(config, task, project_id).images(source)[0][0]
-        data = Downloader(api.access, settings.media_hosts, settings.download_timeout).image_file(media)
+        data = media_downloader(settings, api.access).image_file(media)
         width, height = decode_image(data, described(media.url)).size
-        yield link, f"task {task.id}, {width}x{height}"
+        yield Finding(link, f"task {task.id}, {width}x{height}")
     with _link("Click") as link:
         point = {"id": "doctor", "to_name": source.name, "type": "keypoint", "value": {"x": 50, "y": 50}}
         context = {"result": [point | {"original_width": width, "original_height": height}]}
@@ -100,7 +111,7 @@ def check_project(settings: Settings, project_id: int) -> Iterator[Finding]:
             raise SamdinoError(
                 "A click works in the pool, but not through Label Studio. See the latest errors in `samdino status`."
             )
-        yield link, "answered through Label Studio"
+        yield Finding(link, "answered through Label Studio")
 
 
 def _check_local_addresses(api: Api, project_id: int, url: str) -> None:

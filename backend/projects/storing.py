@@ -9,7 +9,7 @@ import msgspec
 
 from backend.errors import LabelStudioDownError, LabelStudioError
 from backend.jobs.specs import VERSION_PREFIX
-from backend.label_studio.api import Api, NotFoundError, predicted_by, where
+from backend.label_studio.api import Api, Json, NotFoundError, predicted_by, where
 from backend.label_studio.protocol import Prediction
 from backend.projects.bulk import patiently
 
@@ -47,7 +47,8 @@ class Store:
         """Mend what a write that raced with another, or with Label Studio itself, has left."""
         filters = predicted_by(self.version, present=True), where("total_predictions", "greater", 1)
         for task in self.api.tasks(self.project_id, *filters, include="id,predictions", size=20):
-            self._delete(sorted(one["id"] for one in task["predictions"] if one["model_version"] == self.version)[1:])
+            current = sorted(one["id"] for one in task["predictions"] if one["model_version"] == self.version)
+            _delete(self.api, current[1:])
 
     def _to_write(self, task_ids: list[int]) -> dict[int, list[int]]:
         """The tasks that need their prediction, each with the ids of those of ours that it replaces."""
@@ -57,22 +58,30 @@ class Store:
             )
             return {task["id"]: [] for task in lacking}
         return {
-            task["id"]: sorted(
-                one["id"] for one in task["predictions"] if (one["model_version"] or "").startswith(VERSION_PREFIX)
-            )
-            for task in self.api.page(self.project_id, among=task_ids, include="id,predictions")
+            task["id"]: _ours(task) for task in self.api.page(self.project_id, among=task_ids, include="id,predictions")
         }
 
     def _write(self, task_id: int, prediction: Prediction, replaced: list[int]) -> None:
         if replaced:
             # Changed in place, so that the task is never without one, and annotations keep their link to it.
             self.api.call("PATCH", f"/api/predictions/{replaced[0]}/", prediction)
-            self._delete(replaced[1:])
+            _delete(self.api, replaced[1:])
         else:
             # Not the bulk import: it silently drops whatever its validator dislikes, such as a shared <Labels>.
             self.api.call("POST", "/api/predictions/", {"task": task_id, **msgspec.structs.asdict(prediction)})
 
-    def _delete(self, prediction_ids: list[int]) -> None:
-        for prediction_id in prediction_ids:
-            with suppress(NotFoundError):
-                self.api.call("DELETE", f"/api/predictions/{prediction_id}/")
+
+def delete_our_predictions(api: Api, project_id: int) -> None:
+    """They are made again as each task is opened."""
+    for task in api.tasks(project_id, where("total_predictions", "greater", 0), include="id,predictions", size=20):
+        _delete(api, _ours(task))
+
+
+def _ours(task: Json) -> list[int]:
+    return sorted(one["id"] for one in task["predictions"] if (one["model_version"] or "").startswith(VERSION_PREFIX))
+
+
+def _delete(api: Api, prediction_ids: list[int]) -> None:
+    for prediction_id in prediction_ids:
+        with suppress(NotFoundError):
+            api.call("DELETE", f"/api/predictions/{prediction_id}/")

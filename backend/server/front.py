@@ -23,6 +23,7 @@ from backend.pool.queues import Lane, Urgency
 from backend.server.backlog import Backlog
 from backend.server.lookahead import WARM_UP_TIMEOUT_S, Lookahead
 from backend.server.metrics import Metrics
+from backend.server.naming_searches import NamingSearches
 from backend.server.preannotating import Preannotating
 from backend.server.predictions import Predictions
 from backend.settings import Settings
@@ -43,7 +44,10 @@ class Front:
         self._timeout_s = settings.predict_timeout
         self._predictions = Predictions(self.pool)
         self._backlog = Backlog(self.pool, api)
-        self._lookahead = Lookahead(self.pool, api, self._predictions, lambda: self.version, settings.lookahead)
+        self._naming = NamingSearches(self.pool)
+        self._lookahead = Lookahead(
+            self.pool, api, self._predictions, self._naming, lambda: self.version, settings.lookahead
+        )
         threading.Thread(target=self._watch, name="version", daemon=True).start()
 
     def setup(self, request: SetupRequest) -> Json:
@@ -75,7 +79,7 @@ class Front:
             raise InputError("A request with a context must hold exactly one task.")
         task = request.tasks[0]
         results: list[Json] = []
-        planner = Planner(parse_config(request.label_config), task, request.project_id)
+        planner = Planner(parse_config(request.label_config), task, request.project_id, detect=self._naming.result)
         if call := planner.interactive(context.result):
             with suppress(SupersededError):  # The editor has already dropped this request.
                 value = self.pool.run(call, self._timeout_s)
@@ -95,6 +99,9 @@ class Front:
             results = answer.within(self.pool, self._timeout_s)
         finally:
             if answer.is_an_opened_task:
+                with suppress(SamdinoError):
+                    for call in answer.planner(request.tasks[0]).naming_searches(Urgency.SOON):
+                        self._naming.start(call)
                 self._lookahead.hint(request.project_id, request.tasks[0].id)
         for task, message in answer.problems[-5:]:
             self._report(request, task, message)

@@ -16,6 +16,7 @@ from backend.label_studio.config import parse_config
 from backend.label_studio.protocol import Task
 from backend.pool.client import Pool
 from backend.pool.queues import Urgency
+from backend.server.naming_searches import NamingSearches
 from backend.server.predictions import Predictions
 
 log = logging.getLogger(__name__)
@@ -28,8 +29,17 @@ _MAX_HINTS = 8
 class Lookahead:
     """A hint is two numbers. The rest is read from Label Studio, so a forged one can only waste a little work."""
 
-    def __init__(self, pool: Pool, api: Api, predictions: Predictions, version: Callable[[], str], depth: int) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        api: Api,
+        predictions: Predictions,
+        naming: NamingSearches,
+        version: Callable[[], str],
+        depth: int,
+    ) -> None:
         self._pool, self._api, self._predictions, self._version = pool, api, predictions, version
+        self._naming = naming
         self._depth = depth if api.access.has_key else 0
         self._hints: Queue[tuple[int, int]] = Queue(_MAX_HINTS)
         self._recent: TTLCache[tuple[int, int], bool] = TTLCache(1024, _REPEAT_AFTER_S)
@@ -76,3 +86,5 @@ class Lookahead:
                     self._predictions.start(call, task.id, version)
                 for call in planner.warm_ups(Urgency.AHEAD):
                     self._pool.send(call, WARM_UP_TIMEOUT_S)
+                for call in planner.naming_searches(Urgency.AHEAD):
+                    self._naming.start(call)

@@ -5,10 +5,11 @@ import json
 import numpy as np
 from PIL import Image
 
-from backend.label_studio.regions import Region, read_regions
+from backend.datasets.coco_reader import read_coco
+from backend.label_studio.regions import read_regions
 from backend.projects.evaluation.curves import Counts, curves_by_label
 from backend.projects.evaluation.matching import match
-from backend.projects.evaluation.samples import CocoFile
+from backend.regions import Region
 from model_adapters.interfaces import Box
 from tests.benchmarks import stock
 from tests.benchmarks.harness import SIZES, bulk_request, faster, timed_post
@@ -50,7 +51,7 @@ def speed(bench):
 
 def accuracy(bench):
     samples = bench.coco()
-    labels = [category.name for category in CocoFile.read(bench.data("data") / "instances.json").categories]
+    labels = read_coco(bench.data("data") / "instances.json").labels
     xml, scored = config("RectangleLabels", labels, 'model_score_threshold="0.01"'), {"ours": [], "stock OWL-ViT": []}
     with Backend() as up:
         for path, truths in samples:

@@ -18,8 +18,9 @@ import numpy as np
 import psutil
 from PIL import Image
 
+from backend.datasets.coco_reader import read_coco
 from backend.jobs.environment import usable_cores
-from backend.projects.evaluation.samples import CocoFile
+from backend.projects.evaluation.samples import coco_samples
 from tests.benchmarks import stock
 from tests.support.bodies import request
 from tests.support.media_server import MediaServer
@@ -46,9 +47,10 @@ class Bench(ExitStack):
 
     def coco(self, name="data"):
         """Each image's path and its labelled regions, by ascending id."""
-        file = CocoFile.read(self.data(name) / "instances.json")
-        file.images.sort(key=lambda image: image.id)
-        return [(self.data(name) / "images" / one.name, one.truth()) for one in file.samples(self.data(name))]
+        path = self.data(name) / "instances.json"
+        ids = {image["file_name"]: image["id"] for image in json.loads(path.read_bytes())["images"]}
+        samples = sorted(coco_samples(read_coco(path)), key=lambda sample: ids[sample.name])
+        return [(self.data(name) / "images" / one.name, one.truth()) for one in samples]
 
     def new_image(self, size_wh=None):
         """A file that no cache has seen: its path and its URL."""

@@ -7,12 +7,13 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from backend.datasets.coco_reader import read_coco
 from backend.errors import InputError
-from backend.label_studio.regions import Region
 from backend.projects.evaluation.curves import curves_by_label
 from backend.projects.evaluation.matching import match
-from backend.projects.evaluation.samples import CocoFile
+from backend.projects.evaluation.samples import coco_samples
 from backend.projects.evaluation.tuning import compare, propose
+from backend.regions import Region
 from model_adapters.interfaces import Box
 
 HERE, THERE = Box(0.1, 0.1, 0.3, 0.3), Box(0.6, 0.6, 0.9, 0.9)
@@ -63,7 +64,7 @@ def test_ap_equals_that_of_pycocotools(tmp_path):
 
     scored = [
         match(sample.truth(), [region(one) for one in guesses if one["image_id"] == n])
-        for n, sample in enumerate(CocoFile.read(path).samples(tmp_path))
+        for n, sample in enumerate(coco_samples(read_coco(path)))
     ]
 
     assert np.mean([curve.average_precision() for curve in curves_by_label(scored, "01").values()]) == pytest.approx(
@@ -114,4 +115,4 @@ def test_a_threshold_for_each_label_beats_a_single_one_where_they_differ():
 def test_a_file_that_is_not_coco_is_explained(tmp_path):
     (tmp_path / "a.json").write_text('{"images": []}')
     with pytest.raises(InputError, match="missing required field `annotations`"):
-        CocoFile.read(tmp_path / "a.json")
+        read_coco(tmp_path / "a.json")

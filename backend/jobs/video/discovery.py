@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from backend import limits
-from backend.jobs.finding import Found, find
+from backend.jobs.finding import find
+from backend.jobs.specs import Found
 from backend.jobs.video.following import Follower
 from backend.jobs.video.legs import Leg
 from backend.label_studio.keyframes import DETECTED, Track, thin

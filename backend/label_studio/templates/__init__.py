@@ -1,4 +1,9 @@
-"""The recommended label configs. One shared `<Labels>` keeps an accepted mask from gaining a stray copy."""
+"""The recommended label configs.
+
+Each has one row of labels, so that a region has one label, which the editor shows and Label Studio's export writes.
+That export reads polygons and masks only from `PolygonLabels` and `BrushLabels`. With those, the editor sends a
+click without a label, and the backend names the object.
+"""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -12,8 +17,8 @@ COLOURS = ("#e6194b", "#3cb44b", "#4363d8", "#f58231", "#911eb4", "#12a5c0", "#f
 
 
 class TemplateName(StrEnum):
-    MASKS = "masks"
     POLYGONS = "polygons"
+    MASKS = "masks"
     BOXES = "boxes"
     VIDEO = "video"
 
@@ -24,11 +29,12 @@ def split_labels(text: str) -> list[str]:
     raise InputError("No labels were given. Pass them as --labels cat,dog.")
 
 
+def label_colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
 def label_config(template: TemplateName, labels: Sequence[str]) -> str:
-    tags = (
-        f'<Label value={quoteattr(label)} background="{COLOURS[index % len(COLOURS)]}"/>'
-        for index, label in enumerate(labels)
-    )
+    tags = (f'<Label value={quoteattr(label)} background="{label_colour(n)}"/>' for n, label in enumerate(labels))
     return Template(files(__name__).joinpath(f"{template}.xml").read_text("utf-8")).substitute(
         labels="\n    ".join(tags)
     )

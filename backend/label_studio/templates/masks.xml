@@ -1,9 +1,10 @@
 <View>
-  <Labels name="label" toName="image">
+  <Header size="6" style="font-weight: normal" value="Turn on Auto-Annotation, take the purple tool (M), and click or box an object. Wrong label? Choose the right one, then accept with the tick. To draw by hand, choose a label first."/>
+  <BrushLabels name="mask" toName="image" smart="false">
     $labels
-  </Labels>
+  </BrushLabels>
   <Image name="image" value="$$image" zoom="true" zoomControl="true"/>
-  <KeyPoint name="point" toName="image" smart="true" smartOnly="true"/>
+  <KeyPoint name="point" toName="image" smart="true" smartOnly="true" strokeWidth="5"/>
   <Rectangle name="prompt_box" toName="image" smart="true" smartOnly="true"/>
-  <Brush name="mask" toName="image" smart="false"/>
+  <TextArea name="text" toName="image" placeholder="Or type what to find, with no label selected, and press Enter" showSubmitButton="false"/>
 </View>

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from backend.label_studio.regions import Region
+from backend.regions import Region
 from model_adapters.masks import mask_iou
 
 _SCALE = 1000  # IoU does not depend on an image's size or shape, so every image is taken to be this square.

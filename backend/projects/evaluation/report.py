@@ -9,10 +9,10 @@ from backend.errors import SamdinoError
 from backend.jobs.planning import Planner
 from backend.label_studio.download import Downloader
 from backend.label_studio.images import decode_image
-from backend.label_studio.regions import Region
 from backend.overlay import draw_regions
 from backend.projects.evaluation.evaluation import COLUMNS, Evaluation, LabelScore
 from backend.projects.evaluation.matching import Scored
+from backend.regions import Region
 
 _WORST = 12
 _MISSED, _WRONG, _RIGHT = "#e6194b", "#f58231", "#2a9d45"

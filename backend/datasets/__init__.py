@@ -1,0 +1,1 @@
+"""Training sets on disk: COCO, YOLO and Pascal VOC."""

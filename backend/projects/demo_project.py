@@ -1,0 +1,81 @@
+"""The demo's project for a folder of images: found again on each run, and kept in step with the labels asked for."""
+
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from backend.datasets.sets import LabelledSet
+from backend.label_studio.api import Api, Json
+from backend.label_studio.config import parse_config
+from backend.label_studio.config_edit import with_labels
+from backend.label_studio.download import Downloader
+from backend.label_studio.regions import stored_regions
+from backend.label_studio.stored_tasks import all_tasks
+from backend.label_studio.targets import Outputs
+from backend.label_studio.templates import TemplateName, label_config
+from backend.local_paths import read_image_file
+from backend.projects.storing import delete_our_predictions
+from backend.projects.transfer.importing import only_image
+from backend.projects.transfer.known_images import KnownImages, digest_of
+
+_TITLE_CHARACTERS = 44  # Label Studio allows 50, and a number may follow.
+
+
+def find_project(api: Api, downloader: Downloader, folder: Path, images: LabelledSet) -> Json | None:
+    """The one whose description names this folder, or else one of its title that has images of it."""
+    projects = _demo_projects(api)
+    if described := [project for project in projects if project["description"] == _description(folder)]:
+        return described[0]
+    for project in projects:
+        if project["title"].startswith(_title(folder)) and not (project["description"] or "").startswith("Images of "):
+            known = KnownImages(api, downloader, project["id"], only_image(parse_config(project["label_config"])))
+            if any(known.find(one.path.name, digest_of(read_image_file(one.path))) for one in images.images):
+                return project
+    return None
+
+
+def create_project(api: Api, folder: Path, labels: Sequence[str]) -> Json:
+    taken = {project["title"] for project in _demo_projects(api)}
+    titles = (_title(folder) + (f" ({number})" if number > 1 else "") for number in count(1))
+    project = {
+        "title": next(title for title in titles if title not in taken),
+        "description": _description(folder),
+        "label_config": label_config(TemplateName.POLYGONS, labels),
+    }
+    return dict(api.call("POST", "/api/projects/", project))
+
+
+def set_labels(api: Api, project: Json, labels: Sequence[str]) -> list[str]:
+    """Give the project these labels, and drop the pre-annotations made for others. Gives those that had to stay."""
+    config = parse_config(project["label_config"])
+    present = Outputs(config, only_image(config)).label_names
+    if set(present) == set(labels):
+        return []
+    drafts = [draft for task in api.tasks(project["id"], include="id,drafts") for draft in task["drafts"]]
+    work = [one.results for task in all_tasks(api, project["id"]) for one in task.annotations]
+    work += [draft["result"] for draft in drafts]
+    in_use = {label for results in work for region in stored_regions(results) for label in region.labels(config)}
+    kept = [label for label in present if label in in_use and label not in labels]
+    if set(present) != {*labels, *kept}:
+        # First, because Label Studio also refuses to remove a label that only predictions use.
+        delete_our_predictions(api, project["id"])
+        xml = with_labels(project["label_config"], [*labels, *kept])
+        api.call("PATCH", f"/api/projects/{project['id']}/", {"label_config": xml})
+    return kept
+
+
+def _demo_projects(api: Api) -> list[Json]:
+    listed = api.call("GET", "/api/projects/", page_size=1000, include="id,title,description,label_config")
+    return sorted(listed["results"], key=lambda project: project["id"])
+
+
+def _title(folder: Path) -> str:
+    return f"Demo: {_printable(folder.resolve().name)}"[:_TITLE_CHARACTERS].strip()
+
+
+def _description(folder: Path) -> str:
+    return f"Images of {_printable(str(folder.resolve()))}".strip()
+
+
+def _printable(path: str) -> str:
+    return path.encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""Exporting a project as a training set, and importing one."""
