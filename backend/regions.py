@@ -43,7 +43,8 @@ class Region:
         """The rings, or the corners of the box if there are none."""
         left, top, right, bottom = self.box.xyxy
         corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
-        return [ring * size_wh for ring in self.rings or (corners,)]
+        # Rounding undoes the noise of fractions, which could move a vertex that lies on the edge of a pixel.
+        return [(ring * size_wh).round(6) for ring in self.rings or (corners,)]
 
     def as_mask(self, size_wh: Size) -> Mask:
         if self.mask is None:

@@ -19,8 +19,9 @@ from backend.errors import InputError
 from backend.label_studio.access import Access
 from backend.label_studio.api import Api
 from backend.label_studio.config import parse_config
+from backend.label_studio.config_edit import with_thresholds
 from backend.label_studio.local_server import answers, server_command, server_variables
-from backend.label_studio.templates import split_labels
+from backend.label_studio.templates import TemplateName, label_config, split_labels
 from backend.logs import start_logging
 from backend.pool.supervisor import Child, module_command, stop_signal
 from backend.projects import demo_project
@@ -31,7 +32,9 @@ from backend.wiring import media_downloader
 
 _EMAIL = "demo@example.com"
 _SAMPLES = Path(__file__).with_name("photos")
-_DEFAULT_LABELS = "cup,spoon,saucer,cat,person,rocket"
+_DEFAULT_LABELS = "person,rocket,helmet,cat,cup,saucer,spoon"
+# The first photo then shows its person and one rocket, and leaves the helmet to be clicked.
+_SAMPLE_THRESHOLDS = {"rocket": 0.3, "helmet": 1}
 
 
 @with_settings(*FRONT, *WORKER)
@@ -94,16 +97,17 @@ def demo(
 
 
 def _sample_photos() -> LabelledSet:
-    """The coffee comes first: its cup and spoon are found, and its saucer is left to click."""
-    names = ("coffee.jpg", "cat.jpg", "astronaut.jpg", "rocket.jpg")
-    return LabelledSet([SetImage(name, _SAMPLES / name) for name in names])
+    return LabelledSet([SetImage(path.name, path) for path in sorted(_SAMPLES.glob("*.jpg"))])
 
 
 def _prepare_project(settings: Settings, api: Api, folder: Path, photos: LabelledSet, labels: list[str] | None) -> int:
     downloader = media_downloader(settings, api.access)
     project = demo_project.find_project(api, downloader, folder, photos)
     if project is None:
-        project = demo_project.create_project(api, folder, labels or split_labels(_DEFAULT_LABELS))
+        xml = label_config(TemplateName.POLYGONS, labels or split_labels(_DEFAULT_LABELS))
+        if folder == _SAMPLES and not labels:
+            xml = with_thresholds(xml, _SAMPLE_THRESHOLDS)
+        project = demo_project.create_project(api, folder, xml)
     elif labels and (kept := demo_project.set_labels(api, project, labels)):
         say(f"These labels stay in the project, because annotations use them: {', '.join(kept)}.")
     run = Import(api, downloader, project["id"], parse_config(project["label_config"]), photos)

@@ -1,14 +1,37 @@
 """Finding a project's labels in a picture."""
 
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
+from hashlib import blake2b
 
 from PIL.Image import Image
 
+from backend.jobs.naming import NAMING_FLOOR
 from backend.jobs.specs import Found
 from backend.label_studio.targets import Query, Target
-from model_adapters.interfaces import Detector
+from model_adapters.interfaces import Detection, Detector
 from model_adapters.suppression import one_box_per_object
 from model_adapters.tiling import detect_tiled
+
+RecentDetections = MutableMapping[tuple[bytes, tuple[str, ...], float], list[Detection]]
+
+
+class Remembering:
+    """The detector for one image file. Its pre-annotation and the naming of its clicks share one detection."""
+
+    def __init__(self, detector: Detector, file: bytes, recent: RecentDetections) -> None:
+        self.name, self.placement, self.default_threshold = (
+            detector.name,
+            detector.placement,
+            detector.default_threshold,
+        )
+        self._detector, self._digest, self._recent = detector, blake2b(file).digest(), recent
+
+    def detect(self, image: Image, phrases: Sequence[str], threshold: float) -> list[Detection]:
+        floor = min(threshold, self.default_threshold * NAMING_FLOOR)
+        key = (self._digest, tuple(phrases), floor)
+        if (candidates := self._recent.get(key)) is None:
+            candidates = self._recent[key] = self._detector.detect(image, phrases, floor)
+        return [one for one in candidates if one.score >= threshold]
 
 
 def find(

@@ -17,7 +17,8 @@ from model_adapters import boxes
 from model_adapters.interfaces import Box, Prompt
 from model_adapters.masks import Mask
 
-_FLOOR = 0.15  # Of the detector's default threshold. The click has already said that there is an object.
+NAMING_FLOOR = 0.3
+"""Of the detector's default threshold. It can be low, since the click has said that there is an object."""
 _MAX_CANDIDATES = 32
 _MIN_IOU = 0.1
 
@@ -51,7 +52,7 @@ def naming_search(media: Media, outputs: Outputs, urgency: Urgency) -> Call | No
     queries = tuple(Query(one.phrase, Target("rectangle", "any", "image", one.target.label, "any")) for one in wanted)
     if not queries or len(outputs.label_names) < 2:
         return None
-    return Call("preannotate", Preannotate((Search(((media, None),), queries),), _FLOOR), Lane.BATCH, urgency)
+    return Call("preannotate", Preannotate((Search(((media, None),), queries),), NAMING_FLOOR), Lane.BATCH, urgency)
 
 
 def around(prompt: Prompt, regions: Iterable[Region]) -> list[Region]:

@@ -1,9 +1,11 @@
 """What a batch worker does for a task: detect its labels, and segment the boxes where the output is a mask."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
-from backend.jobs.finding import find
+from cachetools import LRUCache
+
+from backend.jobs.finding import RecentDetections, Remembering, find
 from backend.jobs.specs import Found, Preannotate, Search, model_version
 from backend.label_studio.download import Downloader
 from backend.label_studio.images import decode_image
@@ -15,12 +17,15 @@ from model_adapters.clicks import segment, zoom_window
 from model_adapters.interfaces import Detector, Embedding, Logits, Prompt, Segmenter
 from model_adapters.masks import PixelBox
 
+_DETECTIONS_KEPT = 16
+
 
 @dataclass(frozen=True)
 class Preannotator:
     detector: Detector
     segmenter: Segmenter
     downloader: Downloader
+    recent: RecentDetections = field(default_factory=lambda: LRUCache(_DETECTIONS_KEPT))
 
     @property
     def version(self) -> str:
@@ -61,7 +66,8 @@ class Preannotator:
         with job.suspecting(media.key):
             image = decode_image(data, described(media.url))
             canvas = Canvas(image.size, item_index)
-            found = find(self.detector, image, search.queries, search.tile_px, threshold_scale)
+            detector = self.detector if search.tile_px else Remembering(self.detector, data, self.recent)
+            found = find(detector, image, search.queries, search.tile_px, threshold_scale)
             # Taken crop by crop, so that each is embedded once.
             found.sort(key=lambda one: zoom_window(image.size, one.box, logits_for) or ())
             return sorted((result for one in found for result in results_of(one)), key=lambda result: -result["score"])

@@ -12,7 +12,6 @@ from backend.label_studio.download import Downloader
 from backend.label_studio.regions import stored_regions
 from backend.label_studio.stored_tasks import all_tasks
 from backend.label_studio.targets import Outputs
-from backend.label_studio.templates import TemplateName, label_config
 from backend.local_paths import read_image_file
 from backend.projects.storing import delete_our_predictions
 from backend.projects.transfer.importing import only_image
@@ -34,13 +33,13 @@ def find_project(api: Api, downloader: Downloader, folder: Path, images: Labelle
     return None
 
 
-def create_project(api: Api, folder: Path, labels: Sequence[str]) -> Json:
+def create_project(api: Api, folder: Path, label_config: str) -> Json:
     taken = {project["title"] for project in _demo_projects(api)}
     titles = (_title(folder) + (f" ({number})" if number > 1 else "") for number in count(1))
     project = {
         "title": next(title for title in titles if title not in taken),
         "description": _description(folder),
-        "label_config": label_config(TemplateName.POLYGONS, labels),
+        "label_config": label_config,
     }
     return dict(api.call("POST", "/api/projects/", project))
 

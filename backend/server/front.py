@@ -93,15 +93,16 @@ class Front:
         answer = Preannotating(request, self.version, self._predictions, self._backlog)
         if answer.is_an_opened_task:
             with suppress(SamdinoError):
-                for call in answer.planner(request.tasks[0]).warm_ups(Urgency.SOON):
+                planner = answer.planner(request.tasks[0])
+                for call in planner.warm_ups(Urgency.SOON):
                     self.pool.send(call, WARM_UP_TIMEOUT_S)
+                # Done while the task opens, on the same detection. Later, a busy browser could starve the batch lane.
+                for call in planner.naming_searches(Urgency.NOW):
+                    self._naming.start(call)
         try:
             results = answer.within(self.pool, self._timeout_s)
         finally:
             if answer.is_an_opened_task:
-                with suppress(SamdinoError):
-                    for call in answer.planner(request.tasks[0]).naming_searches(Urgency.SOON):
-                        self._naming.start(call)
                 self._lookahead.hint(request.project_id, request.tasks[0].id)
         for task, message in answer.problems[-5:]:
             self._report(request, task, message)

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import accuracy, clicks, detection, islands, load, projects, soak, video
+from tests.benchmarks import accuracy, clicks, detection, export, islands, load, projects, soak, video
 from tests.benchmarks.harness import Bench, hardware
 
 SECTIONS = {
@@ -12,6 +12,7 @@ SECTIONS = {
     "detection": detection.speed,
     "accuracy": accuracy.clicks,
     "bf16": accuracy.bf16,
+    "naming": accuracy.naming,
     "zoom": accuracy.zoom,
     "boxes": detection.accuracy,
     "tiles": detection.tiles,
@@ -23,6 +24,7 @@ SECTIONS = {
     "soak": soak.run,
     "label-studio": projects.run,
     "bulk-memory": projects.bulk_memory,
+    "export": export.run,
     "video": video.run,
     "video-memory": video.memory,
 }
@@ -35,6 +37,7 @@ parser.add_argument("--data", type=Path, help="a COCO folder: instances.json and
 parser.add_argument("--dense", type=Path, help="a COCO folder of small objects")
 parser.add_argument("--video", type=Path, help="a folder of sequences, each with frames/ and masks/")
 parser.add_argument("--frames", type=int, help="video: use only so many of each sequence; video-memory: the short run")
+parser.add_argument("--tasks", type=int, default=10_000, help="export: the tasks of the large project")
 arguments = parser.parse_args()
 if unknown := set(arguments.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")

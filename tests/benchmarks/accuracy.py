@@ -6,10 +6,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from backend.datasets.coco_reader import read_coco
 from backend.label_studio.regions import read_regions
+from backend.label_studio.templates import label_config
 from model_adapters.masks import mask_iou
 from tests.benchmarks import stock
-from tests.benchmarks.harness import timed_post
+from tests.benchmarks.harness import spread, timed_post
 from tests.support.bodies import box, config, point, request
 from tests.support.processes import Backend
 
@@ -157,3 +159,22 @@ def zoom(bench):
                 f"{{:.3f}} without"
             ).format(*np.mean(rows, 0))
         )
+
+
+def naming(bench):
+    """How often a click without a label gets the right one, with no earlier region to go by."""
+    xml = label_config("polygons", read_coco(bench.data("data") / "instances.json").labels)
+    right, first_s, later_s = [], [], []
+    with Backend() as up:
+        for path, truths in bench.coco():
+            url = bench.serve(path)
+            for number, truth in enumerate([one for one in truths if one.mask and not one.crowd][:10]):
+                inside = truth.mask.to_array()
+                x, y, _ = next_click(inside, np.zeros_like(inside))
+                value = {"x": 100 * (x + 0.5) / inside.shape[1], "y": 100 * (y + 0.5) / inside.shape[0]}
+                click = {"id": str(number), "from_name": "point", "to_name": "image", "value": value}
+                seconds, results = timed_post(up, request(url, [click], xml))
+                (later_s if number else first_s).append(seconds)
+                right.append([region.label for region in read_regions(results)] == [truth.label])
+    print(f"{np.mean(right):.0%} of {len(right)} clicks were named rightly.")
+    print(f"First on an image that was not prepared {spread(first_s)}; later {spread(later_s)}")

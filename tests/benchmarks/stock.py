@@ -94,3 +94,12 @@ def track(checkpoint, frames_folder, box_xyxy):
     state = predictor.init_state(str(frames_folder))
     predictor.add_new_points_or_box(state, 0, 1, box=np.array(box_xyxy))
     return [logits[0, 0].numpy() > 0 for *_, logits in predictor.propagate_in_video(state)]
+
+
+def convert_brushes(label_config, tasks_file, folder):
+    """What the button "Brush labels to COCO" runs. It copies no image."""
+    from label_studio_sdk.converter import Converter
+
+    Converter(label_config, str(folder), download_resources=False).convert(
+        str(tasks_file), str(folder), "BRUSH_TO_COCO", is_dir=False
+    )

@@ -67,6 +67,13 @@ class Editor:
             self.page.locator("button.lsf-tool_smart").first.click()
         raise AssertionError(f"there is no smart {name} tool")
 
+    def pick_plain_tool(self, name):
+        self.page.locator(f"button[aria-label={name}-tool]:not(.lsf-toolbar__smart *)").first.click()
+
+    def shown_labels(self):
+        """As the list of regions has them, oldest first."""
+        return [text.strip() for text in self.page.locator(".lsf-outliner-item__title").all_inner_texts()]
+
     def pick_label(self, text, nth=-1):
         label = self.page.locator(".lsf-label", has_text=text).nth(nth)
         if "lsf-label_selected" not in label.get_attribute("class"):

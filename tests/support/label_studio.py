@@ -1,6 +1,8 @@
 """A real Label Studio, from the environment that `make test` gives it."""
 
+import io
 import sqlite3
+import zipfile
 from contextlib import closing
 
 import httpx
@@ -52,6 +54,16 @@ class Client:
 
     def export(self, project):
         return self.call("GET", f"/api/projects/{project}/export?exportType=JSON")
+
+    def export_files(self, project, kind):
+        """What the Export button gives for a format that comes as a zip file."""
+        response = self.http.get(f"/api/projects/{project}/export", params={"exportType": kind})
+        assert response.is_success, response.text[:600]
+        with zipfile.ZipFile(io.BytesIO(response.content)) as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+
+    def annotate(self, task, results, **fields):
+        return self.call("POST", f"/api/tasks/{task}/annotations", {"result": results, **fields})["id"]
 
 
 class LabelStudio(Process, Client):

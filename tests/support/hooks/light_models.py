@@ -8,5 +8,5 @@ def install():
     from model_adapters.interfaces import Box, Detection
 
     found = [Detection(Box(0.1, 0.1, 0.5, 0.5), 0, 0.9)]
-    Models.detector = SimpleNamespace(name="light", default_threshold=0.5, detect=lambda *_: found)
+    Models.detector = SimpleNamespace(name="light", placement=None, default_threshold=0.5, detect=lambda *_: found)
     Models.segmenter = SimpleNamespace(name="light", embed=lambda *_: None, decode=lambda *_: None)

@@ -1,0 +1,126 @@
+"""Each image template, from every way of making a region in the browser to Label Studio's own export buttons."""
+
+import json
+
+import numpy as np
+import pytest
+
+from backend.label_studio.config_edit import with_thresholds
+from backend.label_studio.templates import label_config
+from model_adapters.boxes import ious
+from tests.support.pictures import PHOTOS
+
+LABELS = ["flag", "person", "helmet", "rocket", "badge", "pilot"]
+# In percent of the photo, in the order in which the test makes the regions.
+EXPECTED = [
+    ("pilot", (4, 3, 71, 100)),  # Pre-annotated as a person, then relabelled.
+    ("helmet", (54, 67, 100, 100)),  # Clicked.
+    ("rocket", (69, 0, 92, 57)),  # Typed.
+    ("badge", (25, 67, 41, 84)),  # Boxed, and given its label before it was accepted.
+    ("flag", (2, 5, 14, 30)),  # Drawn by hand.
+]
+
+
+def make_regions(editor, template):
+    page = editor.page
+
+    def deselect():
+        page.evaluate("document.activeElement.blur()")
+        page.keyboard.press("Escape")
+        page.wait_for_function("!document.querySelector('.lsf-label_selected')")
+
+    page.locator(".lsf-outliner-item").first.click()
+    page.wait_for_selector(".lsf-label_selected")
+    editor.pick_label("pilot")
+    deselect()
+
+    editor.pick_tool("KeyPoint")
+    editor.click(80, 88, "Control")
+    editor.press("accept-suggestions")
+
+    with editor.answered():
+        page.fill("[name=text]", "rocket")
+        page.press("[name=text]", "Enter")
+    editor.press("accept-suggestions")
+
+    editor.pick_tool("Rectangle")
+    if template == "boxes":
+        editor.pick_label("badge")
+    page.keyboard.down("Control")
+    with editor.answered():
+        editor.drag(25, 67, 16, 17)
+    page.keyboard.up("Control")
+    editor.pick_label("badge")
+    editor.press("accept-suggestions")
+    deselect()
+
+    if template == "boxes":
+        editor.pick_plain_tool("rectangle")
+    editor.pick_label("flag")
+    if template == "polygons":
+        for corner in ((2, 5), (14, 5), (14, 30), (2, 30), (2, 5)):
+            page.mouse.move(*editor.at(*corner), steps=2)
+            page.mouse.click(*editor.at(*corner))
+            page.wait_for_timeout(120)
+    else:
+        editor.drag(*((2, 5, 12, 25) if template == "boxes" else (3, 6, 10, 23)))
+    page.wait_for_function(f"Htx.annotationStore.selected.regions.filter(r => r.labeling).length == {len(EXPECTED)}")
+    page.wait_for_function("!Htx.annotationStore.selected.isDrawing")
+
+
+def coco_objects(file):
+    coco = json.loads(file)
+    names = {category["id"]: category["name"] for category in coco["categories"]}
+    boxes = [(names[one["category_id"]], np.array(one["bbox"]) / 512 * 100) for one in coco["annotations"]]
+    return [(name, (x, y, x + width, y + height)) for name, (x, y, width, height) in boxes]
+
+
+def yolo_objects(files):
+    names, objects = files["classes.txt"].decode().splitlines(), []
+    (text,) = (content for name, content in files.items() if name.startswith("labels/") and name.endswith(".txt"))
+    for number, *values in map(str.split, text.decode().splitlines()):
+        points = np.array(values, float).reshape(-1, 2) * 100
+        if len(points) == 2:
+            points = np.array([points[0] - points[1] / 2, points[0] + points[1] / 2])
+        objects.append((names[int(number)], (*points.min(0), *points.max(0))))
+    return objects
+
+
+def around_the_pieces(objects):
+    """ "Brush labels to COCO" writes each piece of a mask as an object."""
+    pieces = {name: np.array([box for other, box in objects if other == name]) for name, _ in objects}
+    return [(name, (*boxes[:, :2].min(0), *boxes[:, 2:].max(0))) for name, boxes in pieces.items()]
+
+
+def assert_is_expected(objects):
+    assert sorted(name for name, _ in objects) == sorted(name for name, _ in EXPECTED)
+    overlaps = {name: float(ious(np.array(box), np.array(dict(EXPECTED)[name]))) for name, box in objects}
+    assert min(overlaps.values()) > 0.7, overlaps
+
+
+@pytest.mark.parametrize("keep_label", [False, True], ids=["label dropped", "label kept"])
+@pytest.mark.parametrize("template", ["polygons", "boxes", "masks"])
+def test_each_object_is_exported_once_under_the_label_shown(
+    label_studio, connected, editor, tmp_path, template, keep_label
+):
+    only_the_person = {label: 0.3 if label == "person" else 1 for label in LABELS} | {"rocket": 0.3}
+    xml = with_thresholds(label_config(template, LABELS), only_the_person)
+    project = label_studio.project(xml.replace('"rocket"', '"rocket" model_skip="true"'), connected)
+    editor.open(project, label_studio.upload(project, "astronaut.jpg", (PHOTOS / "astronaut.jpg").read_bytes()))
+    if keep_label:
+        editor.turn_on("continuousLabeling")
+
+    make_regions(editor, template)
+    editor.screenshot(f"{template}-{keep_label}")
+    shown = editor.shown_labels()
+    editor.submit()
+
+    assert shown == [name for name, _ in EXPECTED]
+    if template == "masks":
+        pieces = coco_objects(label_studio.export_files(project, "BRUSH_TO_COCO")["result_coco.json"])
+        assert_is_expected(around_the_pieces(pieces))
+    else:
+        assert_is_expected(coco_objects(label_studio.export_files(project, "COCO")["result.json"]))
+        assert_is_expected(yolo_objects(label_studio.export_files(project, "YOLO")))
+    assert connected.run("export", "--project", project, "--format", "coco", "--out", tmp_path).returncode == 0
+    assert_is_expected(coco_objects((tmp_path / "instances.json").read_bytes()))
