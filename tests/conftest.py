@@ -1,9 +1,15 @@
 import shutil
 import signal
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
+from typer.testing import CliRunner
 
+from backend.cli.main import app
+from backend.errors import SamdinoError
+from backend.projects.bulk import in_background
 from tests.support.editor import Editor, chromium
 from tests.support.label_studio import LabelStudio
 from tests.support.media_server import MediaServer
@@ -57,6 +63,23 @@ def connected(label_studio):
         LABEL_STUDIO_URL=label_studio.url, LABEL_STUDIO_API_KEY=label_studio.token, LOG_LEVEL="DEBUG"
     ) as process:
         yield process
+
+
+@pytest.fixture
+def command(label_studio):
+    """Runs a command of ours in this process, which saves a second on each. `error` is the message that it ends with."""
+
+    def run(*arguments):
+        # On a thread, because Playwright keeps an event loop running on this one.
+        done = in_background(
+            partial(CliRunner().invoke, app, list(map(str, arguments)), env=label_studio.variables)
+        ).result()
+        if not isinstance(done.exception, SamdinoError | None):
+            raise AssertionError(done.output) from done.exception
+        lines = {" ".join(line.split()) for line in done.output.splitlines()}
+        return SimpleNamespace(output=done.output, lines=lines, error=str(done.exception or ""))
+
+    return run
 
 
 @pytest.fixture(scope="module")

@@ -31,7 +31,7 @@ from backend.settings import Settings
 from backend.wiring import media_downloader
 
 _EMAIL = "demo@example.com"
-_SAMPLES = Path(__file__).with_name("photos")
+SAMPLES = Path(__file__).with_name("photos")
 _DEFAULT_LABELS = "person,rocket,helmet,cat,cup,saucer,spoon"
 # The first photo then shows its person and one rocket, and leaves the helmet to be clicked.
 _SAMPLE_THRESHOLDS = {"rocket": 0.3, "helmet": 1}
@@ -55,7 +55,7 @@ def demo(
     """Start Label Studio and the backend, with a connected project to click in."""
     start_logging(settings.log_level, "demo")
     names = None if labels is None else split_labels(labels)
-    photos = read_image_folder(images) if images else _sample_photos()
+    photos = read_image_folder(images) if images else sample_photos()
     check_address(settings)
     check_address(settings.model_copy(update={"host": "127.0.0.1", "port": label_studio_port}), "--label-studio-port")
     login, url, stop = _login(data_dir), f"http://127.0.0.1:{label_studio_port}", stop_signal()
@@ -84,7 +84,7 @@ def demo(
                 child.tend()
             if not is_ready and answers(f"{url}/health") and answers(f"{settings.front_url}/ready"):
                 is_ready, api = True, Api(Access(url, login["token"]))
-                project_id = _prepare_project(settings, api, images or _SAMPLES, photos, names)
+                project_id = prepare_project(settings, api, images or SAMPLES, photos, names)
                 environment = _write_environment(data_dir, variables | {"SAMDINO_PORT": str(settings.port)})
                 say(
                     f"\nOpen {url}/projects/{project_id}/data?labeling=1\n"
@@ -96,16 +96,16 @@ def demo(
                 )
 
 
-def _sample_photos() -> LabelledSet:
-    return LabelledSet([SetImage(path.name, path) for path in sorted(_SAMPLES.glob("*.jpg"))])
+def sample_photos() -> LabelledSet:
+    return LabelledSet([SetImage(path.name, path) for path in sorted(SAMPLES.glob("*.jpg"))])
 
 
-def _prepare_project(settings: Settings, api: Api, folder: Path, photos: LabelledSet, labels: list[str] | None) -> int:
+def prepare_project(settings: Settings, api: Api, folder: Path, photos: LabelledSet, labels: list[str] | None) -> int:
     downloader = media_downloader(settings, api.access)
     project = demo_project.find_project(api, downloader, folder, photos)
     if project is None:
         xml = label_config(TemplateName.POLYGONS, labels or split_labels(_DEFAULT_LABELS))
-        if folder == _SAMPLES and not labels:
+        if folder == SAMPLES and not labels:
             xml = with_thresholds(xml, _SAMPLE_THRESHOLDS)
         project = demo_project.create_project(api, folder, xml)
     elif labels and (kept := demo_project.set_labels(api, project, labels)):

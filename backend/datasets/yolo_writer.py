@@ -22,10 +22,10 @@ class YoloWriter:
         return str(PurePosixPath("images", example.part, example.file_name))
 
     def add(self, example: Example, class_numbers: Sequence[int]) -> None:
-        lines = (
-            f"{number} {' '.join(f'{value:.6f}' for value in self._numbers_of(region, example.size_wh))}\n"
-            for region, number in zip(example.regions, class_numbers, strict=True)
-        )
+        lines = []
+        for region, class_number in zip(example.regions, class_numbers, strict=True):
+            numbers = self._numbers_of(region, example.size_wh)
+            lines.append(("%d" + " %.6f" * len(numbers) + "\n") % (class_number, *numbers))
         path = self._folder / "labels" / example.part / example.file_name
         path.with_suffix(".txt").write_text("".join(lines), "utf-8")
 

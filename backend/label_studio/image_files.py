@@ -72,11 +72,9 @@ def _is_plain(image: Image.Image) -> bool:
 def _rewritten(data: bytes, name: str, *, as_jpeg: bool) -> ImageFile:
     """Photos become JPEG, since PNG would make them five times as large. Anything else loses nothing more."""
     image, file = decode_any_image(data, name), io.BytesIO()
-    # Only the colour profile is passed on. The EXIF orientation would turn the picture a second time.
+    # Pillow writes no EXIF unless asked. A colour profile is passed on unless it is for grey or CMYK.
     profile = image.info.get("icc_profile") or b""
-    image.info = {}
-    is_rgb_profile = profile[16:20] == b"RGB "
-    options = {"icc_profile": profile} if is_rgb_profile else {}
+    options = {"icc_profile": profile if profile[16:20] == b"RGB " else None}
     if as_jpeg or data.startswith(b"\xff\xd8") or is_heic(data) or b"ftypavif" in data[:12]:
         image.save(file, "JPEG", quality=95, subsampling=0, **options)
         return ImageFile(file.getvalue(), ".jpg", image.size)

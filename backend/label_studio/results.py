@@ -37,7 +37,7 @@ class Canvas:
         elif target.shape == "rectangle":
             value = self._rectangle_value(outlines.rectangle(mask, rotated=target.rotated))
         else:
-            value = self._outline_value(outlines.polygon(mask, target.polygon_detail), target)
+            value = self._outline_value(outlines.polygon(mask, target.polygon_detail), target, decimals=4)
         return self._results(value, target, score)
 
     def box_results(self, box: Box, target: Target, score: float) -> list[Result]:
@@ -50,7 +50,7 @@ class Canvas:
                 return []
             value = _mask_value(mask, target)
         elif target.shape != "rectangle":
-            value = self._outline_value(region.as_polygon_px(self.size_wh), target)
+            value = self._outline_value(region.as_polygon_px(self.size_wh), target, decimals=9)
         elif target.rotated and not region.is_upright_box:
             value = self._rectangle_value(outlines.turned_rectangle(region.as_polygon_px(self.size_wh)))
         else:
@@ -66,8 +66,8 @@ class Canvas:
         rotation = math.degrees(math.atan2(across[1], across[0])) % 360
         return {"x": x, "y": y, "width": min(width, 100), "height": min(height, 100), "rotation": rotation}
 
-    def _outline_value(self, ring_px: Ring, target: Target) -> dict[str, Any]:
-        points = (ring_px.astype(float) / self.size_wh * 100).clip(0, 100).round(4).tolist()
+    def _outline_value(self, ring_px: Ring, target: Target, decimals: int) -> dict[str, Any]:
+        points = (ring_px.astype(float) / self.size_wh * 100).clip(0, 100).round(decimals).tolist()
         if target.shape == "polygon":
             return {"points": points, "closed": True}
         ids = [new_id() for _ in points]

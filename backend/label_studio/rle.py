@@ -34,33 +34,41 @@ def decode(encoded: list[int], size_wh: tuple[int, int]) -> Mask:
     Like `encode`, it costs time by the number of runs.
     """
     data, bit_count = bytes(encoded) + bytes(_WINDOW_BYTES), 8 * len(encoded)
-
-    def read(position: int, count: int) -> int:
-        if position + count > bit_count:
-            raise InputError("A brush region is cut short. Draw it again.")
-        window = int.from_bytes(data[position >> 3 : (position >> 3) + _WINDOW_BYTES])
-        return window >> (8 * _WINDOW_BYTES - (position & 7) - count) & ((1 << count) - 1)
-
-    total, word_bits = read(0, 32), read(32, 5) + 1
-    widths = [read(position, 4) + 1 for position in (37, 41, 45, 49)]
-    if total != size_wh[0] * size_wh[1] * _CHANNELS:
+    if bit_count < _HEADER_BITS:
+        raise _cut_short()
+    header = f"{int.from_bytes(data[:7]):056b}"
+    total, word_bits = int(header[:32], 2), int(header[32:37], 2) + 1
+    widths = [int(header[start : start + 4], 2) + 1 for start in range(37, _HEADER_BITS, 4)]
+    if total != size_wh[0] * size_wh[1] * _CHANNELS or word_bits != 8:
         raise InputError(f"A brush region does not fit its {size_wh[0]}x{size_wh[1]} image. Draw it again.")
 
-    edges, is_inside, filled, position = [], False, 0, _HEADER_BITS
-    while filled < total:
-        is_run, width_choice = divmod(read(position, 3), 4)
-        length = read(position + 3, widths[width_choice]) + 1
-        position += 3 + widths[width_choice]
-        # A run is one word that stands for `length` values. Any other block has a word for each value.
-        word_count, values_per_word = (1, length) if is_run else (length, 1)
-        for _ in range(word_count):
-            first_pixel, filled = filled // _CHANNELS, filled + values_per_word
-            covers_an_alpha = filled // _CHANNELS > first_pixel
-            if (read(position, word_bits) > 127) != is_inside and covers_an_alpha:
-                edges.append(first_pixel)
-                is_inside = not is_inside
-            position += word_bits
-    pixel_count = total // _CHANNELS
-    if is_inside:
-        edges.append(pixel_count)
-    return Mask.from_edges(np.array(edges, np.intp).clip(max=pixel_count), size_wh)
+    # The loop only walks from block to block, which cannot be done in bulk. Of each value, the top bit is enough.
+    lengths, top_bits, left, position = [], [], total, _HEADER_BITS
+    while left > 0 and position < bit_count:
+        # 32 bits from the start of the block: its run flag, two bits that choose a width, its length and a value.
+        block = int.from_bytes(data[position >> 3 : (position >> 3) + _WINDOW_BYTES]) >> (8 - (position & 7))
+        width = widths[block >> 29 & 3]
+        length = (block >> (29 - width) & (1 << width) - 1) + 1
+        position += 3 + width
+        left -= length
+        if block >> 31 & 1:
+            lengths.append(length)
+            top_bits.append(block >> (28 - width) & 1)
+            position += 8
+        else:  # Not a run: each value is written out.
+            lengths += [1] * length
+            top_bits += [byte >> (7 - (position & 7)) & 1 for byte in data[position >> 3 : (position >> 3) + length]]
+            position += 8 * length
+    if left > 0 or position > bit_count:
+        raise _cut_short()
+
+    # Alpha is a pixel's last value, so a stretch of values decides the pixels that end within it.
+    ends = np.minimum(np.cumsum(lengths), total) // _CHANNELS
+    decides = np.diff(ends, prepend=0) > 0
+    starts = np.concatenate([[0], ends[decides]])
+    changes = np.diff(np.array(top_bits)[decides], prepend=0, append=0) != 0
+    return Mask.from_edges(starts[changes], size_wh)
+
+
+def _cut_short() -> InputError:
+    return InputError("A brush region is cut short. Draw it again.")

@@ -142,7 +142,6 @@ def test_the_services_run_as_local_processes_and_answer_a_click(folder, label_st
         editor = Editor(browser, client.url, secrets["LABEL_STUDIO_USERNAME"], secrets["LABEL_STUDIO_PASSWORD"])
         editor.open(project, client.upload(project, "disc.png", encoded(image)))
         editor.pick_tool("KeyPoint")
-        editor.pick_label("dog")
         assert mask_iou(pixels(editor.click(50, 50, "Control")), truth) > 0.95
         editor.context.close()
 

@@ -10,13 +10,14 @@ from tests.support.bodies import config
 from tests.support.label_studio import LEGACY_TOKEN
 from tests.support.pictures import disc, encoded
 from tests.support.processes import Backend, RedisServer, free_port, samdino
+from tests.support.released import released_config
 
 DISC = encoded(disc()[0])
 
 
 @pytest.fixture
 def project(label_studio, connected):
-    project = label_studio.project(label_config("masks", ["ball"]), connected, show_collab_predictions=False)
+    project = label_studio.project(label_config("polygons", ["ball"]), connected, show_collab_predictions=False)
     label_studio.upload(project, "disc.png", DISC)
     return project
 
@@ -28,10 +29,7 @@ def diagnosis(connected, project, **variables):
 
 
 def test_connect_creates_a_project_and_can_be_run_twice(label_studio, connected):
-    runs = [
-        connected.run("connect", "--create", "Pets & <co>", "--labels", 'cat, "dog"', "--template", "polygons")
-        for _ in range(2)
-    ]
+    runs = [connected.run("connect", "--create", "Pets & <co>", "--labels", 'cat, "dog"') for _ in range(2)]
     (project,) = {int(re.search(r"/projects/(\d+)/", run.stdout)[1]) for run in runs}
     assert connected.run("connect", "--project", project).returncode == 0
 
@@ -39,7 +37,7 @@ def test_connect_creates_a_project_and_can_be_run_twice(label_studio, connected)
     (webhook,) = label_studio.call("GET", f"/api/webhooks?project={project}")
     settings = label_studio.call("GET", f"/api/projects/{project}")
     assert (backend["is_interactive"], backend["state"], webhook["url"]) == (True, "CO", f"{connected.url}/webhook")
-    assert (settings["model_version"], settings["parsed_label_config"]["label"]["labels"]) == (
+    assert (settings["model_version"], settings["parsed_label_config"]["polygon"]["labels"]) == (
         backend["title"],
         ["cat", '"dog"'],
     )
@@ -73,10 +71,21 @@ def test_a_sound_project_passes_every_link(connected, project):
         "Local addresses",
         "Backend",
         "Config",
+        "Export",
         "Image",
         "Click",
     ]
     assert (done.returncode, re.findall(r"^ok +([\w ]+):", done.stdout, re.MULTILINE)) == (0, links)
+
+
+def test_connect_and_doctor_say_when_label_studios_export_would_lose_objects(label_studio, connected, command):
+    project = label_studio.project(released_config("Polygon"), show_collab_predictions=False)
+    label_studio.upload(project, "disc.png", DISC)
+    for name in ("connect", "doctor"):
+        done = command(name, "--project", project, "--port", connected.port)
+        assert re.search(
+            rf"(?im)^warning.*leaves out every region of 'polygon'.*`samdino export --project {project} ", done.output
+        )
 
 
 def test_the_pools_faults_are_named(connected, project):

@@ -7,11 +7,11 @@ import pytest
 
 from backend.label_studio.images import decode_image
 from backend.label_studio.regions import read_regions
-from backend.label_studio.templates import label_config
 from model_adapters.masks import mask_iou
 from tests.support.bodies import brush_pixels, config, point, request
 from tests.support.editor import screenshot
 from tests.support.pictures import PHOTOS, disc, encoded, photo, stored_with_orientation
+from tests.support.released import LABEL_TAGS, released_config
 
 DISC, TRUTH = disc()
 
@@ -21,12 +21,14 @@ def exported(label_studio, project):
     return task["annotations"][0]["result"]
 
 
-def without_preannotation(xml):
-    return xml.replace('<Labels name="label"', '<Labels model_skip="true" name="label"')
+def released(output, *labels):
+    """A template of 0.1.0, whose shared labels go with each click. Only the first label is pre-annotated."""
+    tags = "".join(f'<Label value="{label}" model_skip="{bool(number)}"/>' for number, label in enumerate(labels))
+    return released_config(output).replace(LABEL_TAGS, tags)
 
 
 def test_a_photo_is_pre_annotated_clicked_refined_and_exported(label_studio, connected, editor):
-    xml = label_config("masks", ["spoon", "saucer"]).replace('"saucer"', '"saucer" model_skip="true"')
+    xml = released("Brush", "spoon", "saucer")
     project = label_studio.project(xml, connected)
     editor.open(project, label_studio.upload(project, "my coffee é.jpg", (PHOTOS / "coffee.jpg").read_bytes()))
     assert "spoon" in editor.page.locator(".lsf-outliner-item").first.inner_text()
@@ -62,8 +64,8 @@ def test_a_photo_is_pre_annotated_clicked_refined_and_exported(label_studio, con
             for tag in ("BrushLabels", "BitmaskLabels", "PolygonLabels", "VectorLabels")
         ],
         (config("RectangleLabels", attributes='model_skip="true" model_obb="true"'), "rectanglelabels"),
-        (without_preannotation(label_config("polygons", ["thing"])), "polygon"),
-        (without_preannotation(label_config("boxes", ["thing"])), "rectangle"),
+        (released("Polygon", "giraffe", "thing"), "polygon"),
+        (released("Rectangle", "giraffe", "thing"), "rectangle"),
     ],
     ids=lambda value: value if "<" not in value else "",
 )
@@ -87,7 +89,7 @@ def test_each_kind_of_output_is_drawn_and_survives_export(label_studio, connecte
 
 
 def test_a_box_on_a_turned_photo_and_typed_text_give_regions(label_studio, connected, editor):
-    xml = without_preannotation(label_config("masks", ["spoon", "cup"])).replace(
+    xml = released("Brush", "giraffe", "spoon", "cup").replace(
         "</View>", '<TextArea name="text" toName="image" showSubmitButton="true"/></View>'
     )
     project = label_studio.project(xml, connected)

@@ -1,5 +1,6 @@
 """The package as a newcomer gets it: a wheel, a git URL, and `make demo`."""
 
+import json
 import re
 import subprocess
 import sys
@@ -7,7 +8,6 @@ import sysconfig
 
 import pytest
 
-from backend.label_studio.regions import read_regions
 from model_adapters.masks import mask_iou
 from tests.support.bodies import pixels, point, request
 from tests.support.editor import Editor
@@ -81,12 +81,18 @@ def test_the_demo_leads_straight_to_a_click(label_studio, browser, tmp_path):
 
         editor.page.get_by_text("Auto-Annotation").click()
         editor.page.locator("button.lsf-tool_smart").first.click()
+        editor.click(90, 20)
         editor.pick_label("tea cup")
-        (region,) = read_regions(editor.click(90, 20))
+        editor.press("accept-suggestions")
 
         editor.screenshot("demo")
-        assert (region.label, editor.state("suggestions.size")) == ("tea cup", 1)
+        shown = editor.shown_labels()
+        editor.submit()
         editor.context.close()
+        assert shown[-1] == "tea cup"
+        commands = re.search(r"second terminal:\n(.*?)\n\n", demo.log, re.DOTALL)[1]
+        assert f"Wrote {len(shown)} objects on 1 images" in run("sh", "-ec", commands, cwd=tmp_path)[1]
+        assert json.loads((tmp_path / "data/login.json").read_text())["token"] not in demo.log
         family = demo.family()
         family[1].kill()
         wait_for(lambda: not list(filter(is_running, family)), 30)

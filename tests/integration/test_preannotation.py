@@ -9,7 +9,7 @@ from PIL import Image
 from backend.label_studio.regions import read_regions
 from model_adapters.boxes import ious
 from tests.support.bodies import config, recorded, request
-from tests.support.pictures import PHOTOS, data_uri, encoded, photo
+from tests.support.pictures import data_uri, encoded, heic, photo
 from tests.support.processes import VERSION
 
 COFFEE = data_uri(photo("coffee"))
@@ -148,8 +148,9 @@ def test_the_layout_of_label_studios_own_grounding_dino_config_works(backend):
 
 
 def test_the_predict_command_prints_and_draws(backend, tmp_path):
+    (tmp_path / "cat.heic").write_bytes(heic(photo("cat")))
     done = backend.run(
-        "predict", PHOTOS / "cat.jpg", tmp_path / "absent.jpg", "--labels", "cat", "--overlay", tmp_path / "out"
+        "predict", tmp_path / "cat.heic", tmp_path / "absent.jpg", "--labels", "cat", "--overlay", tmp_path / "out"
     )
 
     assert done.returncode == 1

@@ -23,6 +23,7 @@ class Client:
 
     def __init__(self, url, token):
         self.url = url
+        self.variables = {"LABEL_STUDIO_URL": url, "LABEL_STUDIO_API_KEY": token, "SAMDINO_MEDIA_HOSTS": "127.0.0.1"}
         self.http = httpx.Client(
             base_url=url, headers={"Authorization": f"Token {token}"}, timeout=120, trust_env=False
         )

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+import pillow_heif
 from PIL import Image, ImageDraw
 
 from backend.label_studio.video_frames import Video
@@ -22,6 +23,15 @@ def photo(name):
 def encoded(image, kind="PNG", **options):
     file = io.BytesIO()
     image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def heic(upright, orientation=1):
+    """As a phone writes it: with orientation 6 it is stored on its side."""
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = upright.transpose(Image.Transpose.ROTATE_90) if orientation == 6 else upright
+    pillow_heif.encode("RGB", stored.size, stored.tobytes(), file := io.BytesIO(), exif=exif.tobytes(), quality=90)
     return file.getvalue()
 
 

@@ -66,7 +66,8 @@ def test_every_command_and_flag_in_the_docs_exists():
 
 
 @pytest.mark.parametrize(
-    ("page", "template", "labels"), [("label-configs", "masks", ["cat", "dog"]), ("video", "video", ["car", "bicycle"])]
+    ("page", "template", "labels"),
+    [("label-configs", "polygons", ["cat", "dog"]), ("video", "video", ["car", "bicycle"])],
 )
 def test_the_configs_shown_are_the_ones_that_connect_makes(page, template, labels):
     assert label_config(template, labels) in PAGES[ROOT / f"docs/{page}.md"]
@@ -80,6 +81,7 @@ def test_the_stated_limits_are_the_real_ones():
         f"| {limits.PHRASES:,}, of {limits.PHRASE_CHARACTERS} ",
         f"boxes | {limits.PROMPTS} |",
         f"| {limits.IMAGE_MB} MB, {limits.IMAGE_MEGAPIXELS} MP |",
+        f"| {limits.DECODED_MB // 1024} GB unpacked |",
         f"| {limits.IMAGES_PER_TASK} |",
         f"| {limits.VIDEO_MB // 1024} GB, {limits.TRACKS} tracks",
     ):

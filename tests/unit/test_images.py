@@ -1,15 +1,22 @@
 """Every ordinary file decodes to the upright RGB picture."""
 
+import io
 import struct
 import zlib
 
+import cv2
+import imagecodecs
 import numpy as np
 import pytest
-from PIL import Image
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
 
 from backend.errors import MediaError
+from backend.label_studio.image_files import for_browser, for_training
 from backend.label_studio.images import decode_image
-from tests.support.pictures import encoded, photo, stored_with_orientation
+from tests.support.pictures import encoded, heic, photo, stored_with_orientation
 
 
 def difference(data, twin):
@@ -98,3 +105,136 @@ def test_a_picture_past_the_limit_is_refused_from_its_header():
     png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
     with pytest.raises(MediaError, match="over 150 MP"):
         decode_image(bytes(png), "file")
+
+
+TWIN, GREY = np.array(photo("cat")), np.array(photo("cat").convert("L"))
+for twin in (TWIN, GREY):  # With black and white in it, a twin needs no stretching itself.
+    twin[100:102, 100:102], twin[100:102, 102:104] = 0, 255
+
+
+def tiff(values, **options):
+    tifffile.imwrite(file := io.BytesIO(), values, **options)
+    return file.getvalue()
+
+
+def scaled(values, low, high, dtype):
+    return (low + values / 255 * (high - low)).astype(dtype)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+@pytest.mark.parametrize("save", [imagecodecs.png_encode, tiff], ids=["PNG", "TIFF"])
+@pytest.mark.parametrize("twin", [TWIN, GREY], ids=["colour", "grey"])
+def test_a_16_bit_file_is_its_8_bit_twin_however_many_bits_it_uses(twin, save, bits):
+    assert difference(save(scaled(twin, 0, 2**bits - 1, "u2")), Image.fromarray(twin)) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype", "spoilt", "value"),
+    [
+        (0, 1023, "u2", np.s_[7, 7], 65535),
+        (0, 1023, "u2", np.s_[7, :40], np.arange(30_000, 30_040)),
+        (29_000, 31_000, "u2", np.s_[:, :30], 0),
+        (-400, 3000, "i2", np.s_[:5], -32768),
+        (0, 1, "f4", np.s_[:4], -9999),
+        (0, 1, "f4", np.s_[:, :30], np.finfo("f4").min),
+        (270, 310, "f8", np.s_[:4], np.nan),
+        (0, 1e-6, "f8", np.s_[:4], np.inf),
+        (0, 10**7, "u4", np.s_[7, 7], 2**32 - 1),
+    ],
+    ids=["hot pixel", "hot pixels", "border", "signed", "no data", "lowest float", "NaN", "infinity", "32 bits"],
+)
+@pytest.mark.parametrize("twin", [TWIN, GREY], ids=["colour", "grey"])
+def test_hot_pixels_and_no_data_leave_the_rest_of_the_picture_as_it_is(twin, low, high, dtype, spoilt, value):
+    values, rest = scaled(twin, low, high, dtype), np.ones(twin.shape[:2], bool)
+    values[spoilt], rest[spoilt] = np.reshape(value, (-1, 1)) if twin is TWIN else value, False
+
+    decoded = np.asarray(decode_image(tiff(values, photometric="rgb" if twin is TWIN else None), "file"), int)
+
+    assert np.abs(decoded - np.atleast_3d(twin))[rest].mean() < 1.5
+
+
+def test_no_data_may_cover_most_of_the_picture():
+    values = np.pad(scaled(GREY, 5, 6, "f4"), 400, constant_values=-9999)
+    assert np.array_equal(np.asarray(decode_image(tiff(values), "file"))[400:-400, 400:-400, 0], GREY)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
+@pytest.mark.parametrize("layout", ["contig", "separate"])
+def test_five_bands_give_their_first_three(dtype, layout):
+    bands = np.dstack([TWIN, 255 - GREY, GREY * 0]).astype(dtype)
+    bands = np.moveaxis(bands, -1, 0) if layout == "separate" else bands
+    data = tiff(bands, photometric="minisblack", planarconfig=layout, compression="lzw", tile=(64, 64))
+    assert difference(data, Image.fromarray(TWIN)) == 0
+
+
+def test_a_deep_tiff_is_turned_upright_and_may_count_from_white():
+    data = tiff(np.rot90(1023 - scaled(GREY, 0, 1023, "u2")), photometric="miniswhite", extratags=[(274, "H", 1, 6)])
+    assert difference(data, Image.fromarray(GREY)) < 0.5
+
+
+def test_a_deep_tiff_that_is_no_picture_is_refused_with_the_cause():
+    with pytest.raises(MediaError, match="not real numbers"):
+        decode_image(tiff(GREY.astype("c8")), "file")
+
+
+@pytest.mark.parametrize("save", [imagecodecs.png_encode, tiff], ids=["PNG", "TIFF"])
+def test_a_deep_file_that_is_cut_short_is_refused(save):
+    with pytest.raises(MediaError, match="cut short"):
+        decode_image(save(scaled(TWIN, 0, 1023, "u2"))[:50_000], "file")
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}], ids=str)
+@pytest.mark.parametrize("missing", [1, 2])
+def test_a_jpeg_without_its_end_marker_is_the_whole_picture(options, missing):
+    data = encoded(photo("cat"), "JPEG", **options)
+    assert difference(data[:-missing], decode_image(data, "file")) == 0
+
+
+@given(st.integers(30, 10_000))
+def test_a_jpeg_that_lacks_pixels_is_refused(missing):
+    with pytest.raises(MediaError, match="cut short"):
+        decode_image(encoded(photo("cat"), "JPEG")[:-missing], "file")
+
+
+def test_heic_in_a_task_is_named():
+    with pytest.raises(MediaError, match=r"a\.jpg is a HEIC file.*samdino import"):
+        decode_image(heic(photo("cat")), "a.jpg")
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_local_heic_file_becomes_an_upright_jpeg(orientation):
+    file = for_browser(heic(photo("cat"), orientation), "a.heic")
+    assert (file.suffix, difference(file.data, photo("cat")) < 5) == (".jpg", True)
+
+
+def transparent():
+    image = photo("cat")
+    image.putalpha(Image.linear_gradient("L").resize(image.size))
+    return image
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(stored_with_orientation(photo("cat"), n, kind) for n in (3, 6) for kind in ("JPEG", "PNG", "WEBP", "TIFF")),
+        encoded(photo("cat"), "JPEG")[:-2],
+        encoded(transparent()),
+        encoded(photo("cat"), "AVIF"),
+        imagecodecs.png_encode(scaled(TWIN, 0, 1023, "u2")),
+    ],
+    ids=range(12),
+)
+def test_a_file_for_training_holds_the_labelled_picture_for_any_reader(data):
+    labelled, file = np.asarray(decode_image(data, "file"), int), for_training(data, "file")
+    stored = Image.open(io.BytesIO(file.data))
+    by_opencv = cv2.imdecode(np.frombuffer(file.data, "u1"), cv2.IMREAD_COLOR_RGB)
+
+    assert file.size_wh == labelled.shape[1::-1]
+    for read in (stored.convert("RGB"), ImageOps.exif_transpose(stored).convert("RGB"), by_opencv):
+        assert np.abs(np.asarray(read) - labelled).mean() < 1.5
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("RGB", "JPEG"), ("L", "PNG"), ("RGBA", "PNG"), ("RGB", "WEBP")])
+def test_an_ordinary_file_is_kept_byte_for_byte(mode, kind):
+    data = encoded(photo("cat").convert(mode), kind)
+    assert (for_training(data, "file").data, for_browser(data, "file").data) == (data, data)
