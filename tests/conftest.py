@@ -67,7 +67,7 @@ def connected(label_studio):
 
 @pytest.fixture
 def command(label_studio):
-    """Runs a command of ours in this process, which saves a second on each. `error` is the message that it ends with."""
+    """Runs a command in this process, which saves a second on each. `error` is the message that it ends with."""
 
     def run(*arguments):
         # On a thread, because Playwright keeps an event loop running on this one.

@@ -29,6 +29,8 @@ def find_project(api: Api, downloader: Downloader, folder: Path, images: Labelle
         if project["title"].startswith(_title(folder)) and not (project["description"] or "").startswith("Images of "):
             known = KnownImages(api, downloader, project["id"], only_image(parse_config(project["label_config"])))
             if any(known.find(one.path.name, digest_of(read_image_file(one.path))) for one in images.images):
+                if not project["description"]:
+                    api.call("PATCH", f"/api/projects/{project['id']}/", {"description": _description(folder)})
                 return project
     return None
 

@@ -78,6 +78,8 @@ class Lookahead:
         for task in tasks:
             with suppress(SamdinoError):
                 planner = Planner(config, task, project_id)
+                for search in planner.naming_searches(Urgency.AHEAD):
+                    self._naming.start(search)
                 if (
                     project["show_collab_predictions"]
                     and {"id": task.id} in unpredicted
@@ -86,5 +88,3 @@ class Lookahead:
                     self._predictions.start(call, task.id, version)
                 for call in planner.warm_ups(Urgency.AHEAD):
                     self._pool.send(call, WARM_UP_TIMEOUT_S)
-                for call in planner.naming_searches(Urgency.AHEAD):
-                    self._naming.start(call)
