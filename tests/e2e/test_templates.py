@@ -8,7 +8,7 @@ import pytest
 from backend.label_studio.config_edit import with_thresholds
 from backend.label_studio.templates import label_config
 from model_adapters.boxes import ious
-from tests.support.pictures import PHOTOS
+from tests.support.pictures import PHOTOS, disc, encoded
 
 LABELS = ["flag", "person", "helmet", "rocket", "badge", "pilot"]
 # In percent of the photo, in the order in which the test makes the regions.
@@ -124,3 +124,21 @@ def test_each_object_is_exported_once_under_the_label_shown(
         assert_is_expected(yolo_objects(label_studio.export_files(project, "YOLO")))
     assert connected.run("export", "--project", project, "--format", "coco", "--out", tmp_path).returncode == 0
     assert_is_expected(coco_objects((tmp_path / "instances.json").read_bytes()))
+
+
+def test_the_tick_on_a_suggested_box_leaves_one_object(label_studio, connected, editor):
+    project = label_studio.project(label_config("boxes", ["ball"]), connected, show_collab_predictions=False)
+    editor.open(project, label_studio.upload(project, "disc.png", encoded(disc()[0])))
+    editor.pick_tool("Rectangle")
+    editor.pick_label("ball")
+    with editor.answered():
+        editor.drag(36, 30, 28, 40)
+    box = editor.reply["data"]["result"][0]["value"]
+    x, y = editor.at(box["x"] + box["width"] / 2, box["y"] + box["height"])
+    editor.screenshot("tick")
+    editor.page.mouse.click(x + 16, y + 26)
+    editor.page.wait_for_function("!Htx.annotationStore.selected.suggestions.size")
+    editor.submit()
+
+    (only,) = json.loads(label_studio.export_files(project, "COCO")["result.json"])["annotations"]
+    assert only["bbox"] == pytest.approx([230, 130, 141, 141], abs=2)
