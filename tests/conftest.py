@@ -1,19 +1,14 @@
 import shutil
 import signal
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
-from typer.testing import CliRunner
 
-from backend.cli.main import app
-from backend.errors import SamdinoError
-from backend.projects.bulk import in_background
 from tests.support.editor import Editor, chromium
-from tests.support.label_studio import LabelStudio
+from tests.support.label_studio import EXECUTABLE, LabelStudio
 from tests.support.media_server import MediaServer
-from tests.support.processes import Backend
+from tests.support.processes import Backend, need, samdino_here
 
 # Started in the background, pytest ignores Ctrl-C, and so would the processes that tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -35,13 +30,24 @@ def backend():
         yield process
 
 
-@pytest.fixture(scope="session")
-def label_studio(tmp_path_factory):
+@pytest.fixture(scope="session", autouse=True)
+def starting_label_studio(request, tmp_path_factory):
+    """Its database takes half a minute to make, so that is done beside the first tests if any test needs it."""
+    if not any("label_studio" in test.fixturenames for test in request.session.items) or not EXECUTABLE.exists():
+        yield None
+        return
     root = tmp_path_factory.mktemp("local-files")
     variables = {"LOCAL_FILES_SERVING_ENABLED": "true", "LOCAL_FILES_DOCUMENT_ROOT": root}
-    with LabelStudio(tmp_path_factory.mktemp("label-studio"), **variables) as server:
-        server.document_root, server.token = root, server.personal_token()
+    with LabelStudio(tmp_path_factory.mktemp("label-studio"), wait=False, **variables) as server:
+        server.document_root = root
         yield server
+
+
+@pytest.fixture(scope="session")
+def label_studio(starting_label_studio):
+    server = need(starting_label_studio, "Label Studio (.venv-label-studio)").wait_until_up()
+    server.token = server.personal_token()
+    return server
 
 
 @pytest.fixture
@@ -67,19 +73,7 @@ def connected(label_studio):
 
 @pytest.fixture
 def command(label_studio):
-    """Runs a command in this process, which saves a second on each. `error` is the message that it ends with."""
-
-    def run(*arguments):
-        # On a thread, because Playwright keeps an event loop running on this one.
-        done = in_background(
-            partial(CliRunner().invoke, app, list(map(str, arguments)), env=label_studio.variables)
-        ).result()
-        if not isinstance(done.exception, SamdinoError | None):
-            raise AssertionError(done.output) from done.exception
-        lines = {" ".join(line.split()) for line in done.output.splitlines()}
-        return SimpleNamespace(output=done.output, lines=lines, error=str(done.exception or ""))
-
-    return run
+    return partial(samdino_here, **label_studio.variables)
 
 
 @pytest.fixture(scope="module")

@@ -41,7 +41,7 @@ class _Annotation(msgspec.Struct):
     category_id: _Id
     bbox: list[_Number] | None = None
     segmentation: list[list[_Number] | _Number] | _RunLengths | None = None
-    iscrowd: bool | None = False
+    iscrowd: bool | float | None = False
     score: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
 
     @property

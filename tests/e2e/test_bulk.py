@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -36,12 +37,18 @@ def up(label_studio):
 
 
 class Cats:
-    def __init__(self, label_studio, media, count):
-        self.label_studio, self.id = label_studio, label_studio.project(BOXES)
-        self.tasks = label_studio.add_tasks(
-            self.id, [{"image": media.add(f"{self.id}-{n}.jpg", CAT)} for n in range(count)]
-        )
-        self.annotate = ("annotate", "--project", self.id)
+    """A project of cat photos. The downloads of the `held` ones wait for `release`, so a run stays unfinished."""
+
+    def __init__(self, label_studio, media, count, held=()):
+        self.label_studio, self.id, released = label_studio, label_studio.project(BOXES), threading.Event()
+
+        def when_released(handler):
+            released.wait(60)
+            handler.reply(200, CAT)
+
+        urls = [media.add(f"{self.id}-{n}.jpg", when_released if n in held else CAT) for n in range(count)]
+        self.tasks = label_studio.add_tasks(self.id, [{"image": url} for url in urls])
+        self.annotate, self.release = ("annotate", "--project", self.id), released.set
 
     def versions(self):
         return [[one["model_version"] for one in task["predictions"]] for task in self.label_studio.tasks(self.id)]
@@ -56,7 +63,7 @@ class Cats:
 
 @pytest.fixture
 def cats(label_studio, media):
-    return Cats(label_studio, media, 12)
+    return Cats(label_studio, media, 12, held=range(5, 11))
 
 
 def test_a_run_reports_counts_and_failures_and_the_next_does_only_what_is_left(up, label_studio, media):
@@ -118,6 +125,7 @@ def test_a_stopped_run_resumes(up, cats, number):
         run.popen.send_signal(number)
         assert run.popen.wait(10) != 0
         assert "Traceback" not in run.log
+    cats.release()
     assert up.run(*cats.annotate).returncode == 0
     cats.assert_one_each()
 
@@ -127,12 +135,15 @@ def test_a_run_rides_out_a_restart(up, cats, victim):
     with up.start(*cats.annotate) as run:
         cats.wait_until_begun()
         up.redis_server.restart() if victim == "redis" else os.kill(up.workers("batch")[0].pid, signal.SIGKILL)
+        cats.release()
         assert run.popen.wait(200) == 0
     cats.assert_one_each()
 
 
 def test_two_runs_at_once_do_the_work_once(up, cats, media):
     with up.start(*cats.annotate) as one, up.start(*cats.annotate) as other:
+        wait_for(lambda: "Another run is at work" in one.log + other.log)
+        cats.release()
         assert (one.popen.wait(200), other.popen.wait(200)) == (0, 0)
     cats.assert_one_each()
     assert len(media.requests) == len(cats.tasks)
@@ -184,8 +195,7 @@ def test_overlapping_requests_for_a_task_get_one_prediction_between_them(connect
     assert connected.results(request(url, label_config=BOXES))
 
 
-def test_retrieve_predictions_is_answered_in_time_and_finished_in_the_background(up, label_studio, media):
-    cats = Cats(label_studio, media, 24)
+def test_retrieve_predictions_is_answered_in_time_and_finished_in_the_background(up, label_studio, cats):
     label_studio.call("POST", "/api/ml", {"project": cats.id, "url": up.url, "title": "samdino"})
 
     def retrieve():
@@ -196,6 +206,7 @@ def test_retrieve_predictions_is_answered_in_time_and_finished_in_the_background
     cats.wait_until_begun()
     retrieve()  # An impatient lead asks again, and an annotator opens the last task.
     label_studio.call("GET", f"/api/tasks/{cats.tasks[-1]}", params={"project": cats.id})
+    cats.release()
     up.wait_for_log(f"of project {cats.id} in the background", 120)
 
     cats.assert_one_each()

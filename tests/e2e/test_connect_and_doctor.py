@@ -9,7 +9,7 @@ from backend.pool.local import local_queue_url
 from tests.support.bodies import config
 from tests.support.label_studio import LEGACY_TOKEN
 from tests.support.pictures import disc, encoded
-from tests.support.processes import Backend, RedisServer, free_port, samdino
+from tests.support.processes import Backend, RedisServer, free_port, samdino, samdino_here
 from tests.support.released import released_config
 
 DISC = encoded(disc()[0])
@@ -23,9 +23,9 @@ def project(label_studio, connected):
 
 
 def diagnosis(connected, project, **variables):
-    done = connected.run("doctor", "--project", project, **variables)
-    assert done.returncode == 1, done.stdout + done.stderr
-    return done.stdout.splitlines()[-1].removeprefix("BROKEN  ")
+    done = samdino_here("doctor", "--project", project, **(connected.variables | variables))
+    assert done.returncode == 1, done.output
+    return done.output.splitlines()[-1].removeprefix("BROKEN  ")
 
 
 def test_connect_creates_a_project_and_can_be_run_twice(label_studio, connected):

@@ -5,7 +5,7 @@ import shlex
 
 from backend.label_studio.templates import label_config
 from tests.support.pictures import PHOTOS, heic, photo, stored_with_orientation
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, samdino_here
 
 TRAINING_SET = ROOT / "docs/training-set.md"
 
@@ -27,8 +27,10 @@ def test_the_manuals_commands_work(label_studio, connected, tmp_path, monkeypatc
 
     assert len(lines) >= 12
     for line in lines:
-        done = connected.run(*shlex.split(line.replace("--project 1", f"--project {project}"), comments=True))
-        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+        done = samdino_here(
+            *shlex.split(line.replace("--project 1", f"--project {project}"), comments=True), **connected.variables
+        )
+        assert done.returncode == 0, f"{line}\n{done.output}{done.error}"
     assert {path.name for path in tmp_path.iterdir()} == {"photo.jpg", "out", "out.html", "set"}
     assert (tmp_path / "out/photo.overlay.png").exists()
 

@@ -101,7 +101,7 @@ def assert_is_expected(objects):
 @pytest.mark.parametrize("keep_label", [False, True], ids=["label dropped", "label kept"])
 @pytest.mark.parametrize("template", ["polygons", "boxes", "masks"])
 def test_each_object_is_exported_once_under_the_label_shown(
-    label_studio, connected, editor, tmp_path, template, keep_label
+    label_studio, connected, editor, command, tmp_path, template, keep_label
 ):
     only_the_person = {label: 0.3 if label == "person" else 1 for label in LABELS} | {"rocket": 0.3}
     xml = with_thresholds(label_config(template, LABELS), only_the_person)
@@ -122,7 +122,7 @@ def test_each_object_is_exported_once_under_the_label_shown(
     else:
         assert_is_expected(coco_objects(label_studio.export_files(project, "COCO")["result.json"]))
         assert_is_expected(yolo_objects(label_studio.export_files(project, "YOLO")))
-    assert connected.run("export", "--project", project, "--format", "coco", "--out", tmp_path).returncode == 0
+    assert command("export", "--project", project, "--format", "coco", "--out", tmp_path).returncode == 0
     assert_is_expected(coco_objects((tmp_path / "instances.json").read_bytes()))
 
 

@@ -168,19 +168,12 @@ def test_a_size_that_differs_from_the_editors_is_an_error(backend):
     assert "600x400 here but 400x600 in the editor" in response.json()["error"]
 
 
-def test_a_replaced_file_is_noticed_at_once_if_its_size_changed_and_soon_if_not(backend, media):
-    def mask_at(name, size_wh):
-        return pixels(backend.results(request(f"{media.url}/{name}", [point(50, 50, size_wh)])))
-
-    for name in ("resized.png", "redrawn.png"):
-        media.add(name, encoded(DISC))
-        mask_at(name, (600, 400))
-    (resized, resized_truth), (redrawn, redrawn_truth) = disc((500, 500)), disc(radius_px=120)
+def test_a_replaced_file_is_noticed_at_once_if_its_size_changed(backend, media):
+    url, (resized, truth) = media.add("resized.png", encoded(DISC)), disc((500, 500))
+    backend.results(request(url, [point(50, 50, (600, 400))]))
     media.add("resized.png", encoded(resized))
-    media.add("redrawn.png", encoded(redrawn))
 
-    assert mask_iou(mask_at("resized.png", (500, 500)), resized_truth) > 0.95
-    wait_for(lambda: mask_iou(mask_at("redrawn.png", (600, 400)), redrawn_truth) > 0.95, FRESH_S + 10, every_s=2)
+    assert mask_iou(pixels(backend.results(request(url, [point(50, 50, (500, 500))]))), truth) > 0.95
 
 
 def test_clicks_on_a_small_object_share_one_crop(backend, media):
@@ -205,3 +198,18 @@ def test_the_layout_of_label_studios_own_sam_configs_works(backend):
     )
     for entry in (point(50, 50) | {"from_name": "tag2"}, box(37, 31, 26, 38) | {"from_name": "tag3"}):
         assert [one["from_name"] for one in backend.results(request(URI, [entry], xml))] == ["tag"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def clicked_early(backend):
+    """A file that is clicked before the module's first test, so that its half minute passes while the others run."""
+    with MediaServer() as media:
+        body = request(media.add("redrawn.png", encoded(DISC)), [point(50, 50, (600, 400))])
+        backend.results(body)
+        yield media, body
+
+
+def test_a_replaced_file_of_the_same_size_is_noticed_soon(backend, clicked_early):
+    (media, body), (redrawn, truth) = clicked_early, disc(radius_px=120)
+    media.add("redrawn.png", encoded(redrawn))
+    wait_for(lambda: mask_iou(pixels(backend.results(body)), truth) > 0.95, FRESH_S + 10, every_s=2)

@@ -1,6 +1,7 @@
 """Label Studio's editor in a real browser, used as an annotator uses it."""
 
 import os
+import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,15 +32,17 @@ class Editor:
             lambda address: not address.startswith(("http://127.0.0.1", "http://localhost")),
             lambda route: route.abort(),
         )
+        # Logging in through the form would load the whole application once more.
+        login = f"{url}/user/login/"
+        csrf = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', self.context.request.get(login).text())[1]
+        form = {"email": email, "password": password, "csrfmiddlewaretoken": csrf}
+        assert self.context.request.post(login, form=form, max_redirects=0).status == 302
+        if auto_annotation:
+            self.context.add_init_script(
+                "localStorage.autoAnnotation = 'true'; localStorage.autoAcceptSuggestions = 'false'"
+            )
         self.page = self.context.new_page()
         self.page.set_default_timeout(90_000)
-        self.page.goto(f"{url}/user/login/")
-        self.page.fill("#email", email)
-        self.page.fill("#password", password)
-        with self.page.expect_navigation():
-            self.page.press("#password", "Enter")
-        if auto_annotation:
-            self.page.evaluate("localStorage.autoAnnotation = 'true'; localStorage.autoAcceptSuggestions = 'false'")
 
     def open(self, project, task=None):
         """Without a task, the label stream."""

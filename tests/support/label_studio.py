@@ -11,11 +11,11 @@ from backend.label_studio.local_server import answers, server_command, server_va
 from tests.support.processes import ROOT, Process, free_port, need
 
 EMAIL, PASSWORD, LEGACY_TOKEN = "tester@example.com", "not-a-real-password", "0123456789abcdef0123456789abcdef01234567"
+EXECUTABLE = ROOT / ".venv-label-studio/bin/label-studio"
 
 
 def executable():
-    path = ROOT / ".venv-label-studio/bin/label-studio"
-    return need(path.exists() and path, "Label Studio (.venv-label-studio)")
+    return need(EXECUTABLE.exists() and EXECUTABLE, "Label Studio (.venv-label-studio)")
 
 
 class Client:
@@ -68,7 +68,7 @@ class Client:
 
 
 class LabelStudio(Process, Client):
-    def __init__(self, data_dir, **variables):
+    def __init__(self, data_dir, wait=True, **variables):
         port, self.data_dir = free_port(), data_dir
         Process.__init__(
             self,
@@ -76,7 +76,11 @@ class LabelStudio(Process, Client):
             **(server_variables(EMAIL, PASSWORD, LEGACY_TOKEN) | variables),
         )
         Client.__init__(self, f"http://127.0.0.1:{port}", LEGACY_TOKEN)
-        self.wait_until(lambda: answers(f"{self.url}/health"))
+        if wait:
+            self.wait_until_up()
+
+    def wait_until_up(self):
+        return self.wait_until(lambda: answers(f"{self.url}/health"))
 
     def copy_schema_to(self, data_dir):
         """Give another Label Studio a migrated database with nobody in it, since migrating takes half a minute."""

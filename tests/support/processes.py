@@ -10,14 +10,19 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import psutil
 import pytest
+from typer.testing import CliRunner
 
+from backend.cli.main import app
+from backend.errors import SamdinoError
 from backend.label_studio.local_server import answers
 from backend.pool.client import Pool
 from backend.pool.local import local_queue_url
+from backend.projects.bulk import in_background
 
 ROOT = Path(__file__).parents[2]
 OWLVIT = "google/owlvit-base-patch32"
@@ -55,6 +60,17 @@ def environment(**variables):
 def samdino(*arguments, timeout_s=300, **variables):
     command = [*SAMDINO, *map(str, arguments)]
     return subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=timeout_s)
+
+
+def samdino_here(*arguments, **variables):
+    """Run a command in this process, which saves a second. `error` is the message that it ends with, if any."""
+    wanted = dict.fromkeys(name for name in os.environ if name.startswith(_OURS)) | environment(**variables)
+    # On a thread, because Playwright keeps an event loop running on this one.
+    done = in_background(lambda: CliRunner().invoke(app, list(map(str, arguments)), env=wanted)).result()
+    if not isinstance(done.exception, SamdinoError | SystemExit | None):
+        raise AssertionError(done.output) from done.exception
+    lines = {" ".join(line.split()) for line in done.output.splitlines()}
+    return SimpleNamespace(returncode=done.exit_code, output=done.output, lines=lines, error=str(done.exception or ""))
 
 
 def is_running(process):

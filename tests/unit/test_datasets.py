@@ -157,10 +157,11 @@ def setting(*path_and_value):
         setting("annotations", 1, "segmentation", [60, 10, 100, 10, 80, 90]),
         setting("annotations", 0, "segmentation", [[]]),
         setting("annotations", 0, "iscrowd", None),
+        setting("annotations", 0, "iscrowd", 0.0),
         setting("images", 0, "file_name", "C:\\Users\\me\\set\\a b.jpg"),
         setting("images", 0, "file_name", "images/a b.jpg"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_coco_as_people_save_it_reads_like_the_clean_file(edit, tmp_path):
     labelled_set = read_coco(edited_coco(tmp_path, edit))
