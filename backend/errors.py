@@ -26,6 +26,10 @@ class MediaError(SamdinoError):
     status = 422
 
 
+class MediaUnavailableError(MediaError):
+    """The file's server did not deliver it now, and may later."""
+
+
 class TooLargeError(SamdinoError):
     status = 413
 

@@ -1,6 +1,8 @@
 """Polygons in pixels: joining, clipping, and converting to and from masks without losing any part."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -33,14 +35,22 @@ def traced(mask: Mask) -> Ring:
 
 def joined(rings: Sequence[Ring]) -> Ring:
     """One ring, on which the others hang by short cuts of no width."""
-    whole, *rest = rings
-    for ring in rest:
-        whole_step, ring_step = (len(one) // _JOIN_CANDIDATES + 1 for one in (whole, ring))
-        distances = np.linalg.norm(whole[::whole_step, None] - ring[None, ::ring_step], axis=2)
+    if len(rings) == 1:
+        return rings[0]
+    points, ends = np.concatenate(rings), np.cumsum([len(ring) for ring in rings]).tolist()
+    # Each further ring hangs on the nearest vertex before it. Here are the detours that leave from each vertex.
+    detours: dict[int, list[int]] = defaultdict(list)
+    for start, end in pairwise(ends):
+        earlier_step, own_step = start // _JOIN_CANDIDATES + 1, (end - start) // _JOIN_CANDIDATES + 1
+        distances = np.square(points[:start:earlier_step, None] - points[None, start:end:own_step]).sum(2)
         nearest = np.unravel_index(distances.argmin(), distances.shape)
-        here, there = nearest[0] * whole_step, nearest[1] * ring_step
-        whole = np.concatenate([whole[: here + 1], ring[there:], ring[: there + 1], whole[here:]])
-    return whole
+        here, there = int(nearest[0]) * earlier_step, start + int(nearest[1]) * own_step
+        detours[here] += [*range(there, end), *range(start, there + 1), here]
+    order, to_visit = [], list(reversed(range(ends[0])))
+    while to_visit:
+        order.append(vertex := to_visit.pop())
+        to_visit += reversed(detours.pop(vertex, []))
+    return points[order]
 
 
 def clipped(ring: Ring, size_wh: tuple[int, int]) -> Ring:

@@ -32,12 +32,18 @@ def export(
         bool, typer.Option("--predictions", help="Where a task has no annotation, take its latest prediction.")
     ] = False,
     no_images: Annotated[bool, typer.Option("--no-images", help="Write the labels only.")] = False,
+    skip_unreachable: Annotated[
+        bool,
+        typer.Option("--skip-unreachable", help="Write the set even if the server of some images does not answer."),
+    ] = False,
 ) -> None:
     """Write a project's annotations and images as a training set. Run it again to resume, or to bring it up to date."""
     shares, api = read_split(split, seed), label_studio_api(settings)
     details = api.project(project)
     config = parse_config(details["label_config"])
-    run = Export(project, config, media_downloader(settings, api.access), format, shares, with_images=not no_images)
+    run = Export(
+        project, config, media_downloader(settings, api.access), format, shares, not no_images, skip_unreachable
+    )
     if view is None:
         total, tasks = details["task_number"], all_tasks(api, project, predictions=predictions)
     else:
@@ -48,12 +54,17 @@ def export(
     for _ in with_progress(run.run(tasks, out), total):
         pass
 
-    if run.images:
+    if run.is_written:
         _show_counts(run)
     show_left_out(run.left_out, run.failures, "Tasks")
     if not run.images:
         fix = "Mend the failures above." if run.failures.counts else "Submit some annotations, or pass --predictions."
         raise InputError(f"No task could be exported, so no set was written. {fix}")
+    if not run.is_written:
+        raise InputError(
+            f"The images of {run.unreachable_tasks} tasks could not be reached, so no new set was written. Run this "
+            "again to resume, or pass --skip-unreachable to go without them."
+        )
     for note in _notes(run):
         say(note)
     listed = f" {LEFT_OUT_FILE} lists all that was left out." if run.left_out.counts or run.failures.counts else ""

@@ -62,6 +62,8 @@ def import_with_report(run: Import) -> None:
     labelled = f", labelled {run.labelled_tasks} that were there" if run.labelled_tasks else ""
     unchanged = f" {run.unchanged_tasks} were there already." if run.unchanged_tasks else ""
     say(f"Added {run.new_tasks} tasks{labelled}.{unchanged}")
+    if run.negatives:
+        say(f"{run.negatives} images have no object in the set, and are stored as negatives.")
 
 
 def _read(images: Path | None, coco: Path | None, yolo: Path | None) -> LabelledSet:

@@ -1,6 +1,7 @@
 """Reading a COCO file of boxes, polygons and masks."""
 
 import json
+import math
 import re
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -27,8 +28,13 @@ _Side = Annotated[int, msgspec.Meta(ge=1)]
 class _Image(msgspec.Struct):
     id: _Id
     file_name: str
-    width: _Side
-    height: _Side
+    width: _Side | None = None
+    height: _Side | None = None
+
+    @property
+    def size_wh(self) -> Size | None:
+        """Label Studio's own export leaves it out for an image without objects."""
+        return (self.width, self.height) if self.width and self.height else None
 
 
 class _RunLengths(msgspec.Struct):
@@ -89,10 +95,11 @@ def read_coco(path: Path, images_folder: Path | None = None) -> LabelledSet:
 
     base_names = Counter(_relative(image.file_name).name for image in file.images)
     for key, image in images.items():
-        size_wh, name = (image.width, image.height), _relative(image.file_name)
+        name = _relative(image.file_name)
         image_path = _locate(name, path, images_folder, by_base_name=base_names[name.name] == 1)
-        regions = partial(_regions, objects[key], size_wh, image.file_name, found.left_out)
-        found.images.append(SetImage(image.file_name, image_path, regions, size_wh))
+        # A file without any object lists images that are yet to be labelled, as a test part does, and not negatives.
+        regions = partial(_regions, objects[key], image) if file.annotations else None
+        found.images.append(SetImage(image.file_name, image_path, regions, image.size_wh))
     return found
 
 
@@ -119,13 +126,15 @@ def _by_id(items: list[_Listed], what: str, path: Path) -> dict[str, _Listed]:
 
 def _check(annotation: _Annotation, image: _Image, place: str) -> None:
     box, shape = annotation.bbox, annotation.segmentation
+    if image.size_wh is None:
+        raise InputError(f"The image of {place} has no width and height. Add them.")
     if box and (len(box) != 4 or min(box[2:]) < 0):
         raise InputError(f"The bbox of {place} is not x, y, width and height, with sizes of 0 or more. Correct it.")
     if any(len(polygon) % 2 for polygon in annotation.polygons):
         raise InputError(f"A polygon of {place} has an odd number of coordinates. Correct it.")
     if isinstance(shape, _RunLengths) and shape.size != (image.height, image.width):
         raise InputError(f"The mask of {place} does not have its image's height and width. Correct one of them.")
-    if image.width * image.height > limits.IMAGE_MEGAPIXELS * 1_000_000:
+    if math.prod(image.size_wh) > limits.IMAGE_MEGAPIXELS * 1_000_000:
         raise InputError(f"The image of {place} is over {limits.IMAGE_MEGAPIXELS} MP. Scale it down or cut it up.")
 
 
@@ -146,17 +155,17 @@ def _locate(name: PurePosixPath, coco_path: Path, images_folder: Path | None, *,
     return next((place for place in places if place.is_file()), places[0])
 
 
-def _regions(
-    objects: list[tuple[str, _Annotation]], size_wh: Size, image_name: str, left_out: list[tuple[str, str]]
-) -> list[Region]:
-    regions = []
+def _regions(objects: list[tuple[str, _Annotation]], image: _Image) -> list[Region | None]:
+    regions: list[Region | None] = []
     for label, annotation in objects:
+        size_wh = image.size_wh
+        assert size_wh
         boxed = outlined = None
         if annotation.bbox:
             x, y, width, height = annotation.bbox
             boxed = box_region(label, np.divide((x, y, x + width, y + height), (*size_wh, *size_wh)))
         if isinstance(annotation.segmentation, _RunLengths):
-            outlined = mask_region(label, _mask(annotation.segmentation, size_wh, image_name))
+            outlined = mask_region(label, _mask(annotation.segmentation, size_wh, image.file_name))
         elif annotation.polygons:
             outlined = polygon_region(label, [np.reshape(one, (-1, 2)) / size_wh for one in annotation.polygons])
         if region := outlined or boxed:
@@ -164,7 +173,7 @@ def _regions(
             box = boxed.box if boxed else region.box
             regions.append(replace(region, box=box, score=score, crowd=bool(annotation.iscrowd)))
         else:
-            left_out.append((image_name, "An object with no area inside its image"))
+            regions.append(None)
     return regions
 
 

@@ -28,7 +28,7 @@ class _Record(msgspec.Struct):
     """The files of the set in this folder, which are the only ones that may be replaced or removed."""
 
     entry_files: list[str] = []
-    """Those by which a reader opens the set. They are the first to go and the last to come."""
+    """Those by which a reader opens the set. They are deleted first and written last."""
     label_files: list[str] = []
     images: dict[str, KeptImage] = {}
 
@@ -46,13 +46,18 @@ class SetFolder:
         self._old_paths = {image.key: path for path, image in self._old.images.items()}
         self._images: dict[str, KeptImage] = {}
 
-    def check_free(self, top_names: Sequence[str]) -> None:
+    @property
+    def has_images(self) -> bool:
+        return bool(self._old.images)
+
+    def check_free(self, places: Sequence[str]) -> None:
         """Refuse early if the set would be mixed with files that are not from an earlier export."""
-        ours = {PurePosixPath(path).parts[0] for path in self._old_files()}
-        for name in top_names:
+        old_files = self._old_files()
+        for name in places:
+            is_ours = any(file == name or file.startswith(f"{name}/") for file in old_files)
             path = self.root / name
             is_empty_folder = path.is_dir() and not any(path.iterdir())
-            if name not in ours and os.path.lexists(path) and not is_empty_folder:
+            if not is_ours and os.path.lexists(path) and not is_empty_folder:
                 raise _in_the_way(path)
 
     def kept_image(self, key: str) -> KeptImage | None:
@@ -103,9 +108,14 @@ class SetFolder:
     def _remove_old_set(self) -> None:
         for path in (*self._old.entry_files, *self._old.label_files):
             (self.root / path).unlink(missing_ok=True)
-        wanted = {image.key for image in self._images.values()}
+        for folder in {PurePosixPath(path).parent for path in self._old.label_files if path.startswith("labels/")}:
+            # Ultralytics keeps parsed labels here, and would go on using them if the new files had the same sizes.
+            (self.root / f"{folder}.cache").unlink(missing_ok=True)
+        from_old_set = {
+            one.key for one in self._images.values() if _size_of(self._downloads / one.key) != one.byte_count
+        }
         for path, image in self._old.images.items():
-            if image.key in wanted and _size_of(self._downloads / image.key) != image.byte_count:
+            if image.key in from_old_set:
                 (self.root / path).replace(self._downloads / image.key)
             else:
                 (self.root / path).unlink(missing_ok=True)
@@ -124,16 +134,16 @@ class SetFolder:
             raise InputError(f"{self._record_path} names files outside {self.root}. Export to another folder.")
         return paths
 
-    def _prepare(self) -> None:
+    def prepare(self) -> None:
         self._downloads.mkdir(exist_ok=True)
         shutil.rmtree(self.staging, ignore_errors=True)
         self.staging.mkdir()
 
 
 @contextmanager
-def set_folder(root: Path, top_names: Sequence[str]) -> Iterator[SetFolder]:
-    """Hold the folder for one export."""
-    SetFolder(root).check_free(top_names)
+def set_folder(root: Path, places: Sequence[str]) -> Iterator[SetFolder]:
+    """Hold the folder for one export, which will write the files and folders in `places`."""
+    SetFolder(root).check_free(places)
     (root / WORK_FOLDER).mkdir(parents=True, exist_ok=True)
     with (root / WORK_FOLDER / "lock").open("w") as lock:
         try:
@@ -141,7 +151,7 @@ def set_folder(root: Path, top_names: Sequence[str]) -> Iterator[SetFolder]:
         except BlockingIOError:
             raise InputError(f"Another export is writing to {root}. Wait for it, or choose another --out.") from None
         folder = SetFolder(root)
-        folder._prepare()
+        folder.prepare()
         yield folder
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from backend.datasets.coco_writer import CocoWriter
 from backend.datasets.sets import Writer
@@ -23,10 +23,14 @@ class Format(StrEnum):
             return VocWriter(folder, parts)
         return YoloWriter(folder, parts, polygons=self is Format.YOLO_SEG)
 
-    def top_names(self, parts: Sequence[str]) -> list[str]:
-        """The files and folders at the top of such a set."""
+    def places(self, parts: Sequence[str], *, with_images: bool) -> list[str]:
+        """The files and folders that such a set takes up."""
         if self is Format.COCO:
-            return list(filter(None, parts)) or ["instances.json", "images"]
-        if self is Format.VOC:
-            return ["Annotations", "ImageSets", "JPEGImages", "labels.txt"]
-        return ["data.yaml", "images", "labels"]
+            labels, images = (
+                [str(PurePosixPath(part, name)) for part in parts] for name in ("instances.json", "images")
+            )
+        elif self is Format.VOC:
+            labels, images = ["Annotations", "ImageSets", "labels.txt"], ["JPEGImages"]
+        else:
+            labels, images = ["data.yaml", "labels"], ["images"]
+        return labels + images if with_images else labels

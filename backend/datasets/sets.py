@@ -17,8 +17,9 @@ class SetImage:
     name: str
     """As the set calls it."""
     path: Path
-    regions: Callable[[], list[Region]] | None = None
-    """Made on demand, so that a large set's masks do not fill memory. None if the image is not labelled."""
+    regions: Callable[[], list[Region | None]] | None = None
+    """Absent if the image is not labelled. They are made on demand, so that a large set's masks do not fill memory,
+    and an object with no area inside the image is None."""
     size_wh: Size | None = None
     """The size that its labels were made for, if the format says."""
 

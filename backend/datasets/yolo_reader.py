@@ -48,11 +48,11 @@ def read_yolo(path: Path) -> LabelledSet:
     # An image without a label file is a negative, unless nothing in its folder is labelled, as in a test part.
     labelled_folders = {image.parent for image, file in label_files.items() if file}
     for image, file in label_files.items():
-        regions = partial(_read_labels, file, classes, [])
+        regions = partial(_read_labels, file, classes)
         found.images.append(
             SetImage(image.relative_to(folder).as_posix(), image, regions if image.parent in labelled_folders else None)
         )
-        for region in _read_labels(file, classes, found.left_out):
+        for region in filter(None, _read_labels(file, classes)):
             found.used_labels.add(region.label)
             found.has_outlines |= bool(region.rings)
 
@@ -104,19 +104,15 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _read_labels(path: Path | None, classes: _Classes, left_out: list[tuple[str, str]]) -> list[Region]:
+def _read_labels(path: Path | None, classes: _Classes) -> list[Region | None]:
     regions = []
     for number, line in enumerate(_read_text(path).splitlines() if path else [], 1):
         if not (fields := line.partition("#")[0].split()):
             continue
         try:
-            region = _read_line(fields, classes)
+            regions.append(_read_line(fields, classes))
         except ValueError as error:
             raise InputError(f"Line {number} of {path} {error}.") from None
-        if region:
-            regions.append(region)
-        else:
-            left_out.append((f"{path}:{number}", "An object with no area inside its image"))
     return regions
 
 

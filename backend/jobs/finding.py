@@ -15,7 +15,7 @@ from model_adapters.tiling import detect_tiled
 RecentDetections = MutableMapping[tuple[bytes, tuple[str, ...], float], list[Detection]]
 
 
-class Remembering:
+class CachingDetector:
     """The detector for one image file. Its pre-annotation and the naming of its clicks share one detection."""
 
     def __init__(self, detector: Detector, file: bytes, recent: RecentDetections) -> None:

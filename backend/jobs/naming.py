@@ -55,7 +55,7 @@ def naming_search(media: Media, outputs: Outputs, urgency: Urgency) -> Call | No
     return Call("preannotate", Preannotate((Search(((media, None),), queries),), NAMING_FLOOR), Lane.BATCH, urgency)
 
 
-def around(prompt: Prompt, regions: Iterable[Region]) -> list[Region]:
+def regions_under(prompt: Prompt, regions: Iterable[Region]) -> list[Region]:
     """The surest regions whose boxes hold the first positive click, or the middle of the prompt box."""
     if isinstance(prompt, Box):
         x, y = (prompt.left + prompt.right) / 2, (prompt.top + prompt.bottom) / 2

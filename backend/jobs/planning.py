@@ -6,7 +6,7 @@ from hashlib import blake2b
 
 from backend import limits
 from backend.errors import InputError
-from backend.jobs.naming import around, last_label, naming_search
+from backend.jobs.naming import last_label, naming_search, regions_under
 from backend.jobs.specs import Click, Discover, Follow, Found, Preannotate, Search, Wanted, Warm
 from backend.label_studio.config import Config, Source
 from backend.label_studio.keyframes import frame_rate, read_tracks
@@ -147,7 +147,7 @@ class Planner:
         if target.label is not None or not outputs.label_names:
             return Wanted(drawn.prompt, target, prompt_id=prompt_id)
         search = naming_search(media, outputs, Urgency.NOW)
-        regions = around(drawn.prompt, self.detect(search)) if search else []
+        regions = regions_under(drawn.prompt, self.detect(search)) if search else []
         candidates = tuple(Found(one.box, outputs.for_label([one.label], drawn.control), one.score) for one in regions)
         fallback = outputs.for_label([last_label(self.task, outputs)], drawn.control)
         return Wanted(drawn.prompt, fallback, candidates, prompt_id)

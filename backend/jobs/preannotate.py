@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 from cachetools import LRUCache
 
-from backend.jobs.finding import RecentDetections, Remembering, find
+from backend.jobs.finding import CachingDetector, RecentDetections, find
 from backend.jobs.specs import Found, Preannotate, Search, model_version
 from backend.label_studio.download import Downloader
 from backend.label_studio.images import decode_image
@@ -66,7 +66,7 @@ class Preannotator:
         with job.suspecting(media.key):
             image = decode_image(data, described(media.url))
             canvas = Canvas(image.size, item_index)
-            detector = self.detector if search.tile_px else Remembering(self.detector, data, self.recent)
+            detector = self.detector if search.tile_px else CachingDetector(self.detector, data, self.recent)
             found = find(detector, image, search.queries, search.tile_px, threshold_scale)
             # Taken crop by crop, so that each is embedded once.
             found.sort(key=lambda one: zoom_window(image.size, one.box, logits_for) or ())

@@ -19,16 +19,26 @@ _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_DEPTH_OFFSET = 24
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SAMPLED_PIXELS = 1_000_000
-_RARE_PERCENT = 0.1
+_FILL_VALUES = 8
+_MAX_BANDS_AS_COLUMNS = 16
+_GREY_OR_RGB = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE, tifffile.PHOTOMETRIC.RGB)
+
+
+def is_tiff(data: bytes) -> bool:
+    return data.startswith(_TIFF)
 
 
 def is_deep(data: bytes) -> bool:
     """Whether Pillow would refuse this file, or keep only the top 8 bits of each value."""
     if data.startswith(_PNG):
         return data[_PNG_DEPTH_OFFSET : _PNG_DEPTH_OFFSET + 1] == bytes([16])
-    if not data.startswith(_TIFF):
+    if not is_tiff(data):
         return False
     page = _first_page(data)
+    if page.photometric not in _GREY_OR_RGB or not isinstance(page.bitspersample, int):
+        return False
+    if _has_bands_as_columns(page):
+        return True
     is_grey_bands = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK and page.samplesperpixel > 1
     return page.bitspersample > 8 or page.sampleformat != 1 or page.samplesperpixel > 4 or is_grey_bands
 
@@ -42,8 +52,7 @@ def decode_deep(data: bytes, name: str, check_size: Callable[[int, int], None]) 
         has_alpha = values.shape[2] in (2, 4)
     else:
         page = _first_page(data)
-        check_size(page.imagewidth, page.imagelength)
-        values = _tiff_values(page, name)
+        values = _tiff_values(page, name, check_size)
         has_alpha = any(kind != tifffile.EXTRASAMPLE.UNSPECIFIED for kind in page.extrasamples[-1:])
         orientation = int(page.tags.valueof("Orientation", 1))
         is_inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
@@ -78,36 +87,47 @@ def to_8_bits(values: Samples) -> NDArray[np.uint8]:
 def used_range(values: Samples) -> tuple[float, float]:
     """The lowest and highest value that belong to the picture, without hot pixels and "no data" fill.
 
-    The bulk of the values is found without the lowest and the highest one, which is where any amount of fill or
-    saturation sits, and without the rarest at either end. Values further from the bulk than it is wide do not count.
+    Hot pixels stand alone, so a median filter removes them. Fill may cover any area, but has only a few different
+    values, so dropping the outermost few removes it. What is left is the bulk, which holds even a small real object.
+    Of all the values, those count that are no further from the bulk than it is wide.
     """
     step = int(np.sqrt(values.shape[0] * values.shape[1] / _SAMPLED_PIXELS)) + 1
-    sample = values[::step, ::step].astype(float).ravel()
-    sample = sample[np.isfinite(sample)]
-    if not sample.size:
-        return 0, 0
-    inner = sample[(sample > sample.min()) & (sample < sample.max())]
-    if inner.size:
-        low, high = np.percentile(inner, [_RARE_PERCENT, 100 - _RARE_PERCENT], method="nearest")
-        if high > low:
-            sample = sample[(sample >= low - (high - low)) & (sample <= high + (high - low))]
-    return float(sample.min()), float(sample.max())
+    sample = values[::step, ::step]
+    levels = np.unique(_median_of_three_rows(_median_of_three_rows(sample).swapaxes(0, 1)))
+    levels, sample = levels[np.isfinite(levels)], sample[np.isfinite(sample)].astype(float)
+    if (dropped := min(_FILL_VALUES, len(levels) // 4)) > 0:
+        lowest = levels[levels > 0][0] if values.dtype.kind == "u" else levels[dropped]  # Only 0 is used as low fill.
+        low, high = float(lowest), float(levels[-1 - dropped])
+        sample = sample[(sample >= low - (high - low)) & (sample <= high + (high - low))]
+    return (float(sample.min()), float(sample.max())) if sample.size else (0, 0)
+
+
+def _median_of_three_rows(values: Samples) -> Samples:
+    above, middle, below = values[:-2], values[1:-1], values[2:]
+    return np.maximum(np.minimum(above, middle), np.minimum(np.maximum(above, middle), below))
 
 
 def _first_page(data: bytes) -> tifffile.TiffPage:
     return tifffile.TiffFile(io.BytesIO(data)).pages.first
 
 
-def _tiff_values(page: tifffile.TiffPage, name: str) -> Samples:
+def _has_bands_as_columns(page: tifffile.TiffPage) -> bool:
+    """tifffile, given [height, width, bands] and no hint, writes each row as a page that is one band a column."""
+    if not page.is_shaped or page.imagewidth > _MAX_BANDS_AS_COLUMNS:
+        return False
+    return page.samplesperpixel == 1 and page.parent.series[0].ndim == 3
+
+
+def _tiff_values(page: tifffile.TiffPage, name: str, check_size: Callable[[int, int], None]) -> Samples:
     """As [height, width, bands]."""
-    if page.nbytes > limits.DECODED_MB << 20:
+    whole = page.parent.series[0] if _has_bands_as_columns(page) else None
+    check_size(*(whole.shape[1::-1] if whole else (page.imagewidth, page.imagelength)))
+    if (whole or page).nbytes > limits.DECODED_MB << 20:
         raise MediaError(f"{name} unpacks to over {limits.DECODED_MB} MB. Keep fewer bands, or cut it up.")
-    readable = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE, tifffile.PHOTOMETRIC.RGB)
-    if page.photometric not in readable or page.dtype is None or page.dtype.kind not in "uif":
-        raise MediaError(
-            f"{name} is a TIFF of {page.bitspersample}-bit values that are neither grey nor RGB, or not real numbers. "
-            "Save it as grey or RGB."
-        )
+    if page.dtype is None or page.dtype.kind not in "uif":
+        raise MediaError(f"{name} is a TIFF whose values are not real numbers. Save it as grey or RGB.")
+    if whole:
+        return whole.asarray()
     planes, _, height, width, _ = page.shaped
     values = page.asarray(squeeze=False)[:, 0]
     return np.moveaxis(values[..., 0], 0, -1) if planes > 1 else values.reshape(height, width, -1)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import httpx
 
 from backend import limits
-from backend.errors import MediaError
+from backend.errors import MediaError, MediaUnavailableError
 from backend.label_studio.access import Access, tls_context
 from backend.label_studio.media import Media, described, is_media_route, read_data_uri
 
@@ -57,13 +57,13 @@ class Downloader:
             # asyncio, because only it can put one deadline on the whole exchange, dripping headers included.
             return asyncio.run(asyncio.wait_for(self._follow(url, write, limit_mb, conditions or {}), self.timeout_s))
         except TimeoutError:
-            raise MediaError(
+            raise MediaUnavailableError(
                 f"{name} did not arrive within {self.timeout_s:g} s. Check its server, or raise --download-timeout."
             ) from None
         except (httpx.InvalidURL, UnicodeError):
             raise MediaError(f"{name} is not a valid URL. Correct the task's data.") from None
         except (httpx.RemoteProtocolError, httpx.ReadError):
-            raise MediaError(
+            raise MediaUnavailableError(
                 f"The download of {name} was cut short. Check its server or proxy, and try again."
             ) from None
         except (httpx.HTTPError, socket.gaierror) as error:
@@ -72,8 +72,8 @@ class Downloader:
                 if media.url.startswith("/")
                 else "Check the URL"
             )
-            raise MediaError(
-                f"{name} cannot be reached ({type(error).__name__}). {fix}, as seen from the worker."
+            raise MediaUnavailableError(
+                f"{name} cannot be reached ({type(error).__name__}). {fix}, as seen from where samdino runs."
             ) from None
 
     def image_file(self, media: Media) -> bytes:
@@ -99,6 +99,10 @@ class Downloader:
                 elif response.has_redirect_location:
                     # Label Studio's media routes redirect to the storage that its administrator set up.
                     url, vouched_for, signed_in = url.join(response.headers["location"]), signed_in, False
+                elif response.is_server_error or response.status_code == httpx.codes.TOO_MANY_REQUESTS:
+                    raise MediaUnavailableError(
+                        f"{described(str(url))} answered HTTP {response.status_code}. Check its server, and try again."
+                    )
                 elif response.status_code != httpx.codes.OK:
                     raise MediaError(self._explain(url, response.status_code))
                 else:

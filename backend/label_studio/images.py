@@ -9,10 +9,10 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from backend import limits
 from backend.errors import MediaError
-from backend.label_studio.deep_images import decode_deep, is_deep
+from backend.label_studio.deep_images import decode_deep, is_deep, is_tiff
 
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
-DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError, struct.error)
+DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, LookupError, TypeError, struct.error)
 """What the decoders raise for a file that is not whole."""
 
 _UPRIGHT = {
@@ -55,6 +55,10 @@ def decode_any_image(data: bytes, name: str) -> Image.Image:
     except UnidentifiedImageError:
         if not data:
             raise MediaError(f"{name} is empty, so it is not an image. Replace the file.") from None
+        if is_tiff(data):
+            raise MediaError(
+                f"{name} is a TIFF in a colour mode that cannot be read. Save it as grey or RGB."
+            ) from None
         raise MediaError(
             f"{name} is not an image in one of these formats: {', '.join(FORMATS)}. Check what it holds."
         ) from None

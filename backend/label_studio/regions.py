@@ -49,6 +49,8 @@ class StoredRegion:
             for stored in stored_labels(entry):
                 name = shown.get(stored, stored)
                 names.setdefault(folded(name), name)
+        if config and not any(control.has_own_labels for control in config.controls):
+            return [self.entries[0].from_name]  # In a project without any labels, each control is one class.
         return list(names.values())
 
     def is_prompt_box(self, config: Config) -> bool:

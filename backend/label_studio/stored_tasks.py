@@ -43,7 +43,7 @@ class StoredTask(msgspec.Struct):
     def latest_prediction(self) -> Labelling | None:
         return max(self.predictions, key=lambda one: (one.updated_at or "", one.id), default=None)
 
-    def noted(self, key: str) -> str:
+    def meta_text(self, key: str) -> str:
         """What `samdino import` has noted in the task's `meta`, if anything."""
         value = self.meta.get(key) if isinstance(self.meta, dict) else None
         return value if isinstance(value, str) else ""

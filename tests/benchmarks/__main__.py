@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import accuracy, clicks, detection, export, islands, load, projects, soak, video
+from tests.benchmarks import accuracy, clicks, detection, export, islands, load, projects, round_trip, soak, video
 from tests.benchmarks.harness import Bench, hardware
 
 SECTIONS = {
@@ -25,6 +25,7 @@ SECTIONS = {
     "label-studio": projects.run,
     "bulk-memory": projects.bulk_memory,
     "export": export.run,
+    "round-trip": round_trip.run,
     "video": video.run,
     "video-memory": video.memory,
 }

@@ -58,7 +58,7 @@ def run(bench):
                 for length in range(1, 6):
                     click("fifth" if length == 5 else "ignored", url, chain[:length])
 
-        busy, bulk = threading.Event(), [bench.new_image(SIZES["0.3 MP"])[1] for _ in range(8)]
+        busy, bulk = threading.Event(), [bench.new_image(SIZES["0.3 MP"])[1] for _ in range(32)]
 
         def fill_the_batch_lane():
             for number in count():
@@ -66,7 +66,7 @@ def run(bench):
                     return
                 up.post(
                     request(
-                        [f"{one}?{number}" for one in bulk],
+                        bulk[number % 4 :: 4],
                         label_config=config(attributes='model_score_threshold="0.005"'),
                     )
                 )

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from backend.label_studio.templates import label_config
 from tests.benchmarks import stock
 from tests.benchmarks.harness import peak_mb
-from tests.support.label_studio import LEGACY_TOKEN, LabelStudio
+from tests.support.label_studio import LabelStudio
 from tests.support.pictures import encoded, photo
 from tests.support.processes import SAMDINO, environment
 
@@ -29,13 +29,19 @@ def run(bench):
             (tasks_file := bench.folder / f"{count}.json").write_text(json.dumps(studio.export(project)))
             fetch_s = time.perf_counter() - start
             theirs_s, _ = bench.stock(stock.convert_brushes, CONFIG, tasks_file, bench.folder / f"sdk-{count}")
-            print(f"{count} tasks: the SDK's converter {theirs_s:.1f} s, after {fetch_s:.1f} s to get its JSON file")
+            urls = [f"{bench.media.url}/{number}.jpg" for number in range(count)]
+            images_s, _ = bench.stock(stock.download, urls, bench.folder / f"sdk-{count}")
+            print(
+                f"{count} tasks. The SDK: {theirs_s:.1f} s to convert, {images_s:.1f} s to download the images. "
+                f"Getting its JSON file from Label Studio, which is not counted: {fetch_s:.1f} s"
+            )
             for options in (["coco", "--no-images"], ["coco"], ["yolo-seg"]):
                 out = bench.folder / f"{count}{''.join(options)}"
                 seconds, megabytes = _export(studio, project, out, options)
+                baseline_s = theirs_s if "--no-images" in options else theirs_s + images_s
                 print(
                     f"  --format {' '.join(options):<18}{seconds:7.1f} s, {megabytes:4.0f} MB at the peak, "
-                    f"{theirs_s / seconds:5.1f}x faster than the converter alone, target 2",
+                    f"against {baseline_s:.1f} s: {baseline_s / seconds:4.1f}x faster, target 2",
                     flush=True,
                 )
             written = json.loads((bench.folder / f"{count}coco/instances.json").read_bytes())
@@ -76,15 +82,10 @@ def _project(bench, studio, masks, count):
 
 def _export(studio, project, out, options):
     """The whole command, from its start to its end."""
-    variables = {
-        "LABEL_STUDIO_URL": studio.url,
-        "LABEL_STUDIO_API_KEY": LEGACY_TOKEN,
-        "SAMDINO_MEDIA_HOSTS": "127.0.0.1",
-    }
     command = [*SAMDINO, "export", "--project", str(project), "--out", str(out), "--format", *options]
     start, megabytes = time.perf_counter(), 0
     process = subprocess.Popen(
-        command, env=environment(**variables), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        command, env=environment(**studio.variables), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     while process.poll() is None:
         try:

@@ -103,3 +103,11 @@ def convert_brushes(label_config, tasks_file, folder):
     Converter(label_config, str(folder), download_resources=False).convert(
         str(tasks_file), str(folder), "BRUSH_TO_COCO", is_dir=False
     )
+
+
+def download(urls, folder):
+    """As the converter does for its formats with images."""
+    from label_studio_sdk._extensions.label_studio_tools.core.utils.io import get_local_path
+
+    for url in urls:
+        get_local_path(url, cache_dir=str(folder), hostname="http://127.0.0.1:1", access_token="unused")

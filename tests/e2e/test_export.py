@@ -154,9 +154,45 @@ def test_what_fails_is_named_and_the_rest_is_written(label_studio, media, export
         assert (line.startswith(f"Task {task} failed"), cause in line, cause in done.output) == (True, True, True)
 
 
+def test_an_outage_of_the_images_server_leaves_the_old_set(label_studio, media, export, tmp_path):
+    project = label_studio.project(BOXES)
+    files = {"old.jpg": JPEG, "new.jpg": JPEG, "down.jpg": lambda handler: handler.reply(503)}
+    old, *others = label_studio.add_tasks(project, [{"image": media.add(n, file)} for n, file in files.items()])
+    label_studio.annotate(old, box("cat"))
+    export(project)
+    for task in others:
+        label_studio.annotate(task, box("cat"))
+
+    assert "no new set was written" in export(project).error
+    assert set(labels_by_file(tmp_path / "set")) == {"old.jpg"}
+    export(project, "--skip-unreachable")
+    assert (set(labels_by_file(tmp_path / "set")), media.count("new.jpg")) == ({"old.jpg", "new.jpg"}, 1)
+
+
+def test_a_click_that_was_never_accepted_does_not_make_a_negative(label_studio, export):
+    project = label_studio.project(BOXES)
+    point = region("a", {"x": 5, "y": 5, "width": 1}, ("point", "keypoint"))
+    label_studio.annotate(label_studio.upload(project, "a.jpg", JPEG), point)
+    assert "which is not a true negative" in export(project).output
+
+
+def test_a_new_yolo_export_drops_the_trainers_cache_and_never_its_images(label_studio, export, tmp_path):
+    project = label_studio.project(BOXES)
+    label_studio.annotate(label_studio.upload(project, "a.jpg", JPEG), box("cat"))
+    export(project, kind="yolo")
+    (tmp_path / "set/labels.cache").touch()
+
+    export(project, kind="yolo")
+
+    assert "--no-images would remove" in export(project, "--no-images", kind="yolo").error
+    assert {path.name for path in (tmp_path / "set").iterdir()} == {".samdino", "data.yaml", "images", "labels"}
+
+
 def test_without_images_nothing_is_fetched_for_a_task_that_gives_its_size(label_studio, media, export, tmp_path):
     project = label_studio.project(BOXES)
     label_studio.annotate(*label_studio.add_tasks(project, [{"image": media.add("a.png", JPEG)}]), box("cat"))
+    (tmp_path / "set/images").mkdir(parents=True)
+    (tmp_path / "set/images/a.png").write_bytes(b"the user's own copy")
     export(project, "--no-images")
     assert (labels_by_file(tmp_path / "set"), media.requests) == ({"a.png": ["cat"]}, [])
 

@@ -12,7 +12,7 @@ from pycocotools.coco import COCO
 from backend.label_studio.templates import label_config
 from tests.support.bodies import config
 from tests.support.pictures import encoded, heic, photo, stored_with_orientation
-from tests.support.released import released_config
+from tests.support.released import rectangle, region, released_config
 
 LABELS = ["cat", "dog"]
 
@@ -119,6 +119,24 @@ def test_running_it_twice_adds_nothing_and_a_persons_work_stays(label_studio, co
     assert [(len(task["annotations"]), len(task["predictions"])) for task in tasks] == [(1, 1)] * 12
     assert [len(task["annotations"][0]["result"]) for task in tasks[:2]] == [0, 2]
     assert label_studio.tasks(project) == tasks
+
+
+def test_a_later_annotation_outranks_an_imported_one(label_studio, command, tmp_path):
+    project = label_studio.project(label_config("boxes", LABELS))
+    command("import", "--project", project, "--coco", write_set(tmp_path / "in", 8, "boxes"))
+    label_studio.annotate(label_studio.tasks(project)[1]["id"], [])
+    command("export", "--project", project, "--format", "coco", "--out", tmp_path / "out")
+    assert objects(tmp_path / "out/instances.json")["é 1.png"] == []
+
+
+def test_a_projects_own_export_comes_back_to_its_tasks(label_studio, command, tmp_path):
+    project = label_studio.project(label_config("boxes", LABELS))
+    for data in (stored_with_orientation(photo("cat"), 6), encoded(photo("coffee"), "JPEG")):
+        results = region("a", rectangle(1, 2, 30, 40), ("box", "rectangle"), ("label", "labels", "cat"), size_wh=None)
+        label_studio.annotate(label_studio.upload(project, "same name.jpg", data), results)
+    command("export", "--project", project, "--format", "yolo", "--out", tmp_path)
+    done = command("import", "--project", project, "--yolo", tmp_path, "--as", "predictions")
+    assert "Added 0 tasks, labelled 2 that were there." in done.lines
 
 
 def test_imported_predictions_are_what_an_annotator_starts_from(label_studio, command, editor, tmp_path):

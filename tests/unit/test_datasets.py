@@ -158,10 +158,11 @@ def setting(*path_and_value):
         setting("annotations", 0, "segmentation", [[]]),
         setting("annotations", 0, "iscrowd", None),
         setting("annotations", 0, "iscrowd", 0.0),
+        setting("images", 1, "width", None),
         setting("images", 0, "file_name", "C:\\Users\\me\\set\\a b.jpg"),
         setting("images", 0, "file_name", "images/a b.jpg"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_coco_as_people_save_it_reads_like_the_clean_file(edit, tmp_path):
     labelled_set = read_coco(edited_coco(tmp_path, edit))
@@ -199,6 +200,12 @@ def test_a_coco_file_cannot_name_an_image_outside_its_folder(tmp_path):
         data["images"][0]["file_name"], data["images"][1]["file_name"] = "../private.jpg", str(tmp_path / "private.jpg")
 
     assert not any(image.path.exists() for image in read_coco(edited_coco(folder, edit)).images)
+
+
+def test_a_coco_file_without_any_object_is_not_taken_for_negatives(tmp_path):
+    assert [image.regions for image in read_coco(edited_coco(tmp_path, setting("annotations", []))).images] == [
+        None
+    ] * 2
 
 
 def test_cocos_own_layout_is_found(tmp_path):

@@ -153,6 +153,56 @@ def test_hot_pixels_and_no_data_leave_the_rest_of_the_picture_as_it_is(twin, low
     assert np.abs(decoded - np.atleast_3d(twin))[rest].mean() < 1.5
 
 
+@pytest.mark.parametrize(
+    ("dtype", "fills"),
+    [
+        ("f4", [(np.s_[:4], -9999), (np.s_[4], -4999), (np.s_[9, 9], -3.4e38)]),
+        ("u2", [(np.s_[:3], 65520), (np.s_[9, 9], 65535)]),
+        ("u2", [(np.s_[5::20, 5::20], np.arange(20_000, 65_000, 2000))]),
+    ],
+    ids=["several kinds of no data", "saturation and a hot pixel", "many hot pixels"],
+)
+def test_faults_of_several_values_leave_the_rest_as_it_is_too(dtype, fills):
+    values, rest = scaled(GREY, 0, 1023, dtype), np.ones(GREY.shape, bool)
+    for place, value in fills:
+        values[place], rest[place] = value, False
+    assert np.abs(np.asarray(decode_image(tiff(values), "file"), int)[..., 0] - GREY)[rest].mean() < 0.5
+
+
+def test_a_small_bright_object_on_a_dark_frame_keeps_its_shades():
+    random = np.random.default_rng(0)
+    values = random.normal(200, 10, (400, 400))
+    values[50:60, 50:60] = random.uniform(2000, 3000, (10, 10))
+    decoded = np.asarray(decode_image(tiff(values.astype("u2")), "file"))[..., 0]
+    assert (decoded[100:].max() < 12, decoded[50:60, 50:60].std() > 15) == (True, True)
+
+
+def test_a_flat_object_against_a_plain_sky_keeps_its_colour():
+    twin = np.random.default_rng(0).integers(198, 203, (200, 200, 3), "u1")
+    twin[50:55, 50:55] = (120, 80, 20)
+    values = twin.astype("u2") * 256 + np.where(twin > 190, np.arange(200, dtype="u2")[:, None], 0).astype("u2")
+    assert difference(imagecodecs.png_encode(values), Image.fromarray(twin)) == 0
+
+
+def test_five_bands_saved_without_a_hint_are_one_picture():
+    assert difference(tiff(np.dstack([TWIN, GREY, GREY])), Image.fromarray(TWIN)) == 0
+
+
+def test_16_bit_cmyk_is_read():
+    inks = np.asarray(photo("cat").convert("CMYK"), "u2") * 257
+    assert difference(tiff(inks, photometric="separated"), photo("cat")) == 0
+
+
+@given(st.integers(8, 250), st.integers(0, 255))
+def test_a_tiff_with_a_damaged_header_is_read_or_refused_in_our_own_words(place, value):
+    data = bytearray(tiff(scaled(TWIN[:20, :20], 0, 1023, "u2"), compression="zlib", predictor=True))
+    data[place] = value
+    try:
+        assert decode_image(bytes(data), "a.tif").mode == "RGB"
+    except MediaError as error:
+        assert str(error).startswith("a.tif ")
+
+
 def test_no_data_may_cover_most_of_the_picture():
     values = np.pad(scaled(GREY, 5, 6, "f4"), 400, constant_values=-9999)
     assert np.array_equal(np.asarray(decode_image(tiff(values), "file"))[400:-400, 400:-400, 0], GREY)

@@ -84,6 +84,11 @@ def test_a_smart_box_with_a_label_that_no_output_has_is_an_object():
     assert boxes(read(results, xml)) == [("sign", [6, 10, 24, 30])]
 
 
+def test_in_a_project_without_labels_the_control_names_the_class():
+    results = region("a", rectangle(10, 25, 30, 50), ("crack", "rectangle"))
+    assert boxes(read(results, view('<Rectangle name="crack" toName="image"/>'))) == [("crack", [6, 10, 24, 30])]
+
+
 def test_an_alias_becomes_the_name_that_people_see():
     xml = view(labelled("PolygonLabels").replace('"dog"', '"dog" alias="D"'))
     assert read(region("a", SQUARE, ("out", "polygonlabels", "D")), xml).regions[0].label == "dog"

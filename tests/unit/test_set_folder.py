@@ -88,6 +88,15 @@ def test_an_image_that_was_damaged_is_fetched_again(tmp_path):
     assert (export(tmp_path, OLD), contents(tmp_path)) == (["one"], whole(OLD))
 
 
+def test_a_deleted_image_may_come_back_with_other_content(tmp_path):
+    export(tmp_path, OLD)
+    (tmp_path / "images/a").unlink()
+    with set_folder(tmp_path, []) as folder:
+        folder.place_image(folder.keep_image("one", b"a longer one", ".jpg", (1, 1)), "images/a")
+        folder.publish([])
+    assert contents(tmp_path) == {"images/a": "a longer one"}
+
+
 def test_two_exports_cannot_share_a_folder(tmp_path):
     with set_folder(tmp_path, []), pytest.raises(InputError, match="Another export"):
         export(tmp_path, NEW)

@@ -5,6 +5,6 @@
   </Labels>
   <Image name="image" value="$$image" zoom="true" zoomControl="true" maxHeight="calc(100vh - 345px)"/>
   <KeyPoint name="point" toName="image" smart="true" smartOnly="true" strokeWidth="5"/>
-  <Rectangle name="box" toName="image" smart="true"/>
+  <Rectangle name="box" toName="image" smart="true" canRotate="false"/>
   <TextArea name="text" toName="image" placeholder="Or type what to find, with no label selected, and press Enter" showSubmitButton="false"/>
 </View>

@@ -38,7 +38,8 @@ def project_samples(api: Api, project_id: int, config: Config) -> tuple[int, Ite
 
 def coco_samples(coco: LabelledSet) -> list[Sample]:
     def truth(image: SetImage) -> list[Region]:
-        assert image.regions and image.size_wh
-        return [replace(region.with_mask(image.size_wh), image=("image", 0)) for region in image.regions()]
+        if not (image.regions and image.size_wh):
+            return []
+        return [replace(one.with_mask(image.size_wh), image=("image", 0)) for one in image.regions() if one]
 
     return [Sample(image.name, partial(task_for, image.path), partial(truth, image)) for image in coco.images]

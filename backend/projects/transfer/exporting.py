@@ -12,7 +12,7 @@ from backend.datasets.folder import SetFolder, set_folder
 from backend.datasets.formats import Format
 from backend.datasets.sets import Example, Writer
 from backend.datasets.split import Split
-from backend.errors import InputError
+from backend.errors import InputError, MediaUnavailableError
 from backend.label_studio.config import Config, folded
 from backend.label_studio.download import Downloader
 from backend.label_studio.stored_tasks import StoredTask
@@ -20,7 +20,7 @@ from backend.label_studio.targets import Outputs
 from backend.local_paths import IMAGE_SUFFIXES
 from backend.projects.bulk import in_order, read_ahead
 from backend.projects.transfer.tally import LeftOut
-from backend.projects.transfer.task_images import TaskImage, TaskImages, TaskReader, labelled_images
+from backend.projects.transfer.task_images import ReadTask, TaskImage, TaskReader, labelled_images
 
 LEFT_OUT_FILE = "left-out.txt"
 
@@ -39,6 +39,7 @@ class Export:
     format: Format
     split: Split
     with_images: bool = True
+    skip_unreachable: bool = False
 
     labels: list[str] = field(init=False)
     """In the order of their class numbers: the config's, and then any others as they turn up."""
@@ -47,6 +48,9 @@ class Export:
     images: Counter[str] = field(default_factory=Counter)
     negatives: Counter[str] = field(default_factory=Counter)
     predicted_tasks: int = 0
+    unreachable_tasks: int = 0
+    """Those that failed for want of a server. An outage could leave any share of the set out, so none is written."""
+    is_written: bool = False
     left_out: LeftOut = field(default_factory=LeftOut)
     failures: LeftOut = field(default_factory=LeftOut)
 
@@ -66,7 +70,11 @@ class Export:
     def run(self, tasks: Iterable[StoredTask], out: Path) -> Iterator[None]:
         """Yields once for each task. The folder keeps its old set until the last one is done."""
         parts = list(self.split.shares)
-        with set_folder(out, [*self.format.top_names(parts), LEFT_OUT_FILE]) as folder:
+        with set_folder(out, [*self.format.places(parts, with_images=self.with_images), LEFT_OUT_FILE]) as folder:
+            if folder.has_images and not self.with_images:
+                raise InputError(
+                    f"{out} holds a set with images, which --no-images would remove. Choose another --out."
+                )
             writer = self.format.writer(folder.staging, parts)
             reader = TaskReader(
                 self.project_id, self.config, self.downloader, folder, self.with_images, writer.jpeg_only
@@ -75,14 +83,15 @@ class Export:
                 for task in in_order(reader.read, read_ahead(tasks, _TASKS_READ_AHEAD), _DOWNLOADS_AT_ONCE):
                     for image in task.images:
                         self._write(task, image, writer, folder)
-                    self._account(task, log)
+                    self._count_and_log(task, log)
                     yield
             if not self.left_out.counts and not self.failures.counts:
                 (folder.staging / LEFT_OUT_FILE).unlink()
-            if self.images:
+            if self.images and (self.skip_unreachable or not self.unreachable_tasks):
                 folder.publish(writer.finish(self.labels))
+                self.is_written = True
 
-    def _write(self, task: TaskImages, image: TaskImage, writer: Writer, folder: SetFolder) -> None:
+    def _write(self, task: ReadTask, image: TaskImage, writer: Writer, folder: SetFolder) -> None:
         regions = [region for region in image.regions if writer.holds_crowds or not region.crowd]
         task.left_out += ["A crowd, which this format cannot hold"] * (len(image.regions) - len(regions))
         part = self.split.part_of(task.task_id)
@@ -96,14 +105,15 @@ class Export:
         self.images[part] += 1
         self.negatives[part] += not regions
 
-    def _account(self, task: TaskImages, log: TextIO) -> None:
+    def _count_and_log(self, task: ReadTask, log: TextIO) -> None:
         self.predicted_tasks += task.is_predicted
         for reason in task.left_out:
             self.left_out.add(str(task.task_id), reason)
             log.write(f"Task {task.task_id}: {reason}\n")
         if task.failure:
-            self.failures.add(str(task.task_id), task.failure)
-            log.write(f"Task {task.task_id} failed: {' '.join(task.failure.split())}\n")
+            self.unreachable_tasks += isinstance(task.failure, MediaUnavailableError)
+            self.failures.add(str(task.task_id), str(task.failure))
+            log.write(f"Task {task.task_id} failed: {' '.join(str(task.failure).split())}\n")
 
     def _class_number(self, label: str) -> int:
         if label not in self._class_numbers:

@@ -22,7 +22,7 @@ from backend.label_studio.stored_tasks import StoredTask, tasks_among
 from backend.label_studio.targets import Outputs, Target
 from backend.local_paths import read_image_file
 from backend.projects.bulk import read_ahead
-from backend.projects.transfer.known_images import KnownImages, digest_of, identity
+from backend.projects.transfer.known_images import KnownImages, digest_of, file_key
 from backend.projects.transfer.tally import LeftOut
 
 PREDICTIONS_VERSION = "imported"
@@ -57,6 +57,7 @@ class Import:
     labelled_tasks: int = 0
     """Those that the project had, and that got their labels now."""
     unchanged_tasks: int = 0
+    negatives: int = 0
     objects: Counter[str] = field(default_factory=Counter)
     left_out: LeftOut = field(default_factory=LeftOut)
     failures: LeftOut = field(default_factory=LeftOut)
@@ -94,8 +95,8 @@ class Import:
     def _prepare(self, image: SetImage) -> _Prepared | None:
         data = read_image_file(image.path)
         digest = digest_of(data)
-        if identity(image.path.name, digest) in self._seen:
-            self.labelled_set.left_out.append((image.name, "A second copy of an image, with the same name and content"))
+        if file_key(image.path.name, digest) in self._seen:
+            self.left_out.add(image.name, "A second copy of an image, with the same name and content")
             return None
         task_id = self._known.find(image.path.name, digest)
         file, results, labels = None, None, list[str]()
@@ -103,7 +104,7 @@ class Import:
             file = for_browser(data, image.path.name)
             if image.regions:
                 results, labels = self._results(image, file)
-        self._seen.add(identity(image.path.name, digest))
+        self._seen.add(file_key(image.path.name, digest))
         return _Prepared(image, digest, task_id, file, results, labels)
 
     def _results(self, image: SetImage, file: ImageFile) -> tuple[list[Result], list[str]]:
@@ -112,12 +113,11 @@ class Import:
             raise _wrong_size(image, file)
         canvas, results, labels = Canvas(file.size_wh, 0 if self._source.is_list else None), [], []
         for region in image.regions():
-            target = self._targets[region.label, region.is_upright_box]
-            if drawn := canvas.region_results(region, target):
+            if region and (drawn := canvas.region_results(region, self._targets[region.label, region.is_upright_box])):
                 results += drawn
                 labels.append(region.label)
             else:
-                self.labelled_set.left_out.append((image.name, "An object too thin to cover a pixel of a mask"))
+                self.left_out.add(image.name, "An object with no area inside its image")
         if not self.as_predictions:
             results = [{key: value for key, value in result.items() if key != "score"} for result in results]
         return results, labels
@@ -134,7 +134,8 @@ class Import:
             tasks.append(task)
         self.api.call("POST", f"/api/projects/{self.project_id}/import", tasks)
         self.new_tasks += len(batch)
-        self.objects.update(label for one in batch for label in one.labels)
+        for one in batch:
+            self._count_objects(one)
 
     def _upload(self, batch: list[_Prepared]) -> list[str]:
         """Store the files without making tasks of them, and give their URLs."""
@@ -156,9 +157,13 @@ class Import:
             store = self._store_prediction if self.as_predictions else self._store_annotation
             if store(task, one):
                 self.labelled_tasks += 1
-                self.objects.update(one.labels)
+                self._count_objects(one)
             else:
                 self.unchanged_tasks += 1
+
+    def _count_objects(self, one: _Prepared) -> None:
+        self.objects.update(one.labels)
+        self.negatives += one.results == []
 
     def _store_annotation(self, task: StoredTask, one: _Prepared) -> bool:
         """An annotation that is there may be a person's work, so it is neither replaced nor outdated by a newer one."""
@@ -183,7 +188,7 @@ class Import:
     def _labelling(self, results: list[Result]) -> Json:
         if self.as_predictions:
             return msgspec.structs.asdict(as_prediction(results, PREDICTIONS_VERSION))
-        return {"result": results}
+        return {"result": results, "ground_truth": False}  # An import would otherwise outrank every later annotation.
 
 
 def only_image(config: Config) -> Source:

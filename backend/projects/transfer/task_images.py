@@ -6,7 +6,7 @@ from hashlib import blake2b
 import msgspec
 
 from backend.datasets.folder import KeptImage, SetFolder
-from backend.errors import InputError, MediaError
+from backend.errors import InputError, MediaError, SamdinoError
 from backend.label_studio.config import Config, Source
 from backend.label_studio.download import Downloader
 from backend.label_studio.image_files import for_training
@@ -26,15 +26,19 @@ class TaskImage:
     size_wh: Size
     regions: list[Region]
     file: KeptImage | None
+    has_only_leftovers: bool
+    """Somebody marked something on it, yet no object came of that."""
 
 
 @dataclass
-class TaskImages:
+class ReadTask:
+    """What a task adds to the set."""
+
     task_id: int
     images: list[TaskImage] = field(default_factory=list)
     is_predicted: bool = False
     left_out: list[str] = field(default_factory=list)
-    failure: str = ""
+    failure: SamdinoError | None = None
 
 
 @dataclass(frozen=True)
@@ -48,21 +52,24 @@ class TaskReader:
     with_images: bool
     jpeg_only: bool
 
-    def read(self, task: StoredTask) -> TaskImages:
+    def read(self, task: StoredTask) -> ReadTask:
         """A task with an image or a region that cannot be read is left out whole: a part of it would teach wrongly."""
         annotation = task.best_annotation()
         if annotation is None and task.annotations:
-            return TaskImages(task.id, left_out=["A skipped task"])
+            return ReadTask(task.id, left_out=["A skipped task"])
         if (labelling := annotation or task.latest_prediction()) is None:
-            return TaskImages(task.id, left_out=["A task without an annotation"])
-        found = TaskImages(task.id, is_predicted=annotation is None)
+            return ReadTask(task.id, left_out=["A task without an annotation"])
+        found = ReadTask(task.id, is_predicted=annotation is None)
         try:
             self._read_images(task, labelling, found)
         except (InputError, MediaError) as error:
-            return TaskImages(task.id, failure=str(error))
+            return ReadTask(task.id, failure=error)
+        if any(image.has_only_leftovers for image in found.images):
+            reason = "A task with only prompts or unlabelled regions on an image, which is not a true negative"
+            return ReadTask(task.id, left_out=[reason])
         return found
 
-    def _read_images(self, task: StoredTask, labelling: Labelling, found: TaskImages) -> None:
+    def _read_images(self, task: StoredTask, labelling: Labelling, found: ReadTask) -> None:
         config, by_image = self.config.for_task(task.data), dict[tuple[str, int], list[StoredRegion]]()
         for stored in stored_regions(labelling.results):
             by_image.setdefault(stored.image, []).append(stored)
@@ -88,8 +95,11 @@ class TaskReader:
                 file = self._file(key.hexdigest(), media, size_wh)
                 size_wh = file.size_wh
             reading = read_objects(regions, config, size_wh)
-            name = (len(values) == 1 and task.noted("file")) or file_name(value)
-            found.images.append(TaskImage(name, size_wh, reading.regions, file if self.with_images else None))
+            name = (len(values) == 1 and task.meta_text("file")) or file_name(value)
+            has_only_leftovers = bool(regions) and not reading.regions
+            found.images.append(
+                TaskImage(name, size_wh, reading.regions, file if self.with_images else None, has_only_leftovers)
+            )
             found.left_out += reading.left_out
 
     def _file(self, key: str, media: Media, labelled_wh: Size | None) -> KeptImage:
