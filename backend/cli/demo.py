@@ -102,12 +102,13 @@ def sample_photos() -> LabelledSet:
 
 def prepare_project(settings: Settings, api: Api, folder: Path, photos: LabelledSet, labels: list[str] | None) -> int:
     downloader = media_downloader(settings, api.access)
-    project = demo_project.find_project(api, downloader, folder, photos)
+    name = "samples" if folder == SAMPLES else folder.resolve().name
+    project = demo_project.find_project(api, downloader, folder, name, photos)
     if project is None:
         xml = label_config(TemplateName.POLYGONS, labels or split_labels(_DEFAULT_LABELS))
         if folder == SAMPLES and not labels:
             xml = with_thresholds(xml, _SAMPLE_THRESHOLDS)
-        project = demo_project.create_project(api, folder, xml)
+        project = demo_project.create_project(api, folder, name, xml)
     elif labels and (kept := demo_project.set_labels(api, project, labels)):
         say(f"These labels stay in the project, because annotations use them: {', '.join(kept)}.")
     run = Import(api, downloader, project["id"], parse_config(project["label_config"]), photos)

@@ -20,13 +20,13 @@ from backend.projects.transfer.known_images import KnownImages, digest_of
 _TITLE_CHARACTERS = 44  # Label Studio allows 50, and a number may follow.
 
 
-def find_project(api: Api, downloader: Downloader, folder: Path, images: LabelledSet) -> Json | None:
+def find_project(api: Api, downloader: Downloader, folder: Path, name: str, images: LabelledSet) -> Json | None:
     """The one whose description names this folder, or else one of its title that has images of it."""
     projects = _demo_projects(api)
     if described := [project for project in projects if project["description"] == _description(folder)]:
         return described[0]
     for project in projects:
-        if project["title"].startswith(_title(folder)) and not (project["description"] or "").startswith("Images of "):
+        if project["title"].startswith(_title(name)) and not (project["description"] or "").startswith("Images of "):
             known = KnownImages(api, downloader, project["id"], only_image(parse_config(project["label_config"])))
             if any(known.find(one.path.name, digest_of(read_image_file(one.path))) for one in images.images):
                 if not project["description"]:
@@ -35,9 +35,9 @@ def find_project(api: Api, downloader: Downloader, folder: Path, images: Labelle
     return None
 
 
-def create_project(api: Api, folder: Path, label_config: str) -> Json:
+def create_project(api: Api, folder: Path, name: str, label_config: str) -> Json:
     taken = {project["title"] for project in _demo_projects(api)}
-    titles = (_title(folder) + (f" ({number})" if number > 1 else "") for number in count(1))
+    titles = (_title(name) + (f" ({number})" if number > 1 else "") for number in count(1))
     project = {
         "title": next(title for title in titles if title not in taken),
         "description": _description(folder),
@@ -57,10 +57,12 @@ def set_labels(api: Api, project: Json, labels: Sequence[str]) -> list[str]:
     work += [draft["result"] for draft in drafts]
     in_use = {label for results in work for region in stored_regions(results) for label in region.labels(config)}
     kept = [label for label in present if label in in_use and label not in labels]
-    if set(present) != {*labels, *kept}:
+    # Those that stay keep their order, which is that of an export's classes.
+    wanted = list(dict.fromkeys([*(label for label in present if label in (*labels, *kept)), *labels]))
+    if wanted != present:
         # First, because Label Studio also refuses to remove a label that only predictions use.
         delete_our_predictions(api, project["id"])
-        xml = with_labels(project["label_config"], [*labels, *kept])
+        xml = with_labels(project["label_config"], wanted)
         api.call("PATCH", f"/api/projects/{project['id']}/", {"label_config": xml})
     return kept
 
@@ -70,8 +72,8 @@ def _demo_projects(api: Api) -> list[Json]:
     return sorted(listed["results"], key=lambda project: project["id"])
 
 
-def _title(folder: Path) -> str:
-    return f"Demo: {_printable(folder.resolve().name)}"[:_TITLE_CHARACTERS].strip()
+def _title(name: str) -> str:
+    return f"Demo: {_printable(name)}"[:_TITLE_CHARACTERS].strip()
 
 
 def _description(folder: Path) -> str:

@@ -70,7 +70,7 @@ def test_changed_labels_take_effect_and_those_in_use_stay(label_studio, demo, tm
 
     assert demo(folder, ["cup", "fish"]) == demo(folder) == project
 
-    assert labels_of(label_studio, project) == ["cup", "fish", "cat"]
+    assert labels_of(label_studio, project) == ["cat", "fish", "cup"]
     assert [len(task["predictions"]) for task in label_studio.tasks(project)] == [0, 0]
     assert "because annotations use them: cat." in capsys.readouterr().out
 

@@ -142,3 +142,17 @@ def test_the_tick_on_a_suggested_box_leaves_one_object(label_studio, connected, 
 
     (only,) = json.loads(label_studio.export_files(project, "COCO")["result.json"])["annotations"]
     assert only["bbox"] == pytest.approx([230, 130, 141, 141], abs=2)
+
+
+def test_the_keys_that_the_hint_names_give_their_tools_on_every_task(label_studio, editor):
+    project = label_studio.project(label_config("polygons", ["cat", "dog"]))
+    tasks = [label_studio.upload(project, "cat.jpg", (PHOTOS / "cat.jpg").read_bytes()) for _ in range(2)]
+    editor.open(project)
+    tools = []
+    for task in tasks:
+        editor.wait_for_task(task)
+        for key in "1krk":
+            editor.page.keyboard.press(key)
+            tools.append(editor.tool)
+        editor.submit()
+    assert tools == ["PolygonTool", "KeyPointTool-dynamic", "RectangleTool-dynamic", "KeyPointTool-dynamic"] * 2

@@ -63,9 +63,13 @@ class Editor:
     def turn_on(self, setting):
         self.page.evaluate(f"Htx.settings.{setting} || Htx.settings.toggle{setting[0].upper()}{setting[1:]}()")
 
+    @property
+    def tool(self):
+        return self.page.evaluate(_TOOL)
+
     def pick_tool(self, name):
         for _ in range(6):
-            if self.page.evaluate(_TOOL) == f"{name}Tool-dynamic":
+            if self.tool == f"{name}Tool-dynamic":
                 return
             self.page.locator("button.lsf-tool_smart").first.click()
         raise AssertionError(f"there is no smart {name} tool")

@@ -1,10 +1,10 @@
 <View>
-  <Header size="6" style="font-size: 14px; font-weight: normal" value="Turn on Auto-Annotation, take the purple tool (M), choose a label, and click or box an object. Then accept with the tick below. To draw by hand, take the plain box tool."/>
+  <Header size="6" style="font-size: 14px; font-weight: normal" value="Turn on Auto-Annotation, take the purple tool, choose a label, and click an object (K) or box it (R). Then accept with the tick below. To draw by hand, take the plain box tool."/>
   <Labels name="label" toName="image">
     $labels
   </Labels>
   <Image name="image" value="$$image" zoom="true" zoomControl="true" maxHeight="calc(100vh - 345px)"/>
   <KeyPoint name="point" toName="image" smart="true" smartOnly="true" strokeWidth="5"/>
   <Rectangle name="box" toName="image" smart="true" canRotate="false"/>
-  <TextArea name="text" toName="image" placeholder="Or type what to find, with no label selected, and press Enter" showSubmitButton="false"/>
+  <TextArea name="text" toName="image" placeholder="Or, with no label selected, type a label's name and press Enter to find all of its kind" showSubmitButton="false"/>
 </View>
