@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test lint bench
+.PHONY: run demo test test-all lint bench
 
 run: .venv/.worker
 	@exec $(BIN)/samdino up $(ARGS)
@@ -12,6 +12,9 @@ demo: .venv/.worker .venv-label-studio/.installed
 		$${IMAGES:+--images "$$IMAGES"} $${LABELS:+--labels "$$LABELS"} $(ARGS)
 
 test: .venv/.test .venv-label-studio/.installed .venv-plugin/.installed
+	$(BIN)/pytest -m 'not slow' $(ARGS)
+
+test-all: .venv/.test .venv-label-studio/.installed .venv-plugin/.installed
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/.test

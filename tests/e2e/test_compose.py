@@ -82,6 +82,7 @@ def test_every_variant_is_valid_and_safe(folder, variants):
         assert "user" in service or service["build"]["target"] in ("front", "worker")
 
 
+@pytest.mark.slow
 def test_the_services_run_as_local_processes_and_answer_a_click(folder, label_studio, browser, tmp_path):
     secrets, ports = init_env(folder), {port: str(free_port()) for port in ("8080", "9090", "6379")}
     with (folder / ".env").open("a") as file:

@@ -112,6 +112,7 @@ def test_label_studio_and_token_faults_are_named(connected, project, media):
 
 
 @pytest.mark.parametrize("setting", ["ML_BLOCK_LOCAL_IP", "SSRF_PROTECTION_ENABLED"])
+@pytest.mark.slow
 def test_each_local_address_setting_is_named_and_a_half_made_connection_is_mended(
     label_studio, another_label_studio, connected, setting
 ):
@@ -161,6 +162,7 @@ def test_a_worker_without_the_token_is_found_by_the_click(label_studio, backend)
     )
 
 
+@pytest.mark.slow
 def test_without_a_project_the_doctor_tries_the_devices():
     done = samdino("doctor", "--port", free_port())
     assert re.search(

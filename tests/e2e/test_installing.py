@@ -29,7 +29,7 @@ def venv(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_install_outside_the_checkout_serves_without_a_network(source, venv, tmp_path, media):
     from model_adapters.hub import locate
 
@@ -79,7 +79,7 @@ def test_the_demo_leads_straight_to_a_click(label_studio, browser, tmp_path):
         editor = Editor(browser, url, email, password, auto_annotation=False)
         editor.open(project)
 
-        editor.page.get_by_text("Auto-Annotation").click()
+        editor.page.get_by_text("Auto-Annotation", exact=True).click()
         editor.page.locator("button.lsf-tool_smart").first.click()
         editor.click(90, 20)
         editor.pick_label("tea cup")

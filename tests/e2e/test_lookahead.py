@@ -23,7 +23,7 @@ def settle(connected):
     )
 
 
-@pytest.mark.parametrize("preannotated", [False, True])
+@pytest.mark.parametrize("preannotated", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_in_the_label_stream_the_next_task_is_ready(label_studio, connected, media, preannotated):
     project = label_studio.project(label_config("boxes", ["ball"]))
     tasks = label_studio.add_tasks(

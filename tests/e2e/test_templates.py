@@ -98,8 +98,17 @@ def assert_is_expected(objects):
     assert min(overlaps.values()) > 0.7, overlaps
 
 
-@pytest.mark.parametrize("keep_label", [False, True], ids=["label dropped", "label kept"])
-@pytest.mark.parametrize("template", ["polygons", "boxes", "masks"])
+@pytest.mark.parametrize(
+    ("template", "keep_label"),
+    [
+        ("polygons", False),
+        ("polygons", True),
+        ("boxes", False),
+        ("masks", True),
+        pytest.param("boxes", True, marks=pytest.mark.slow),
+        pytest.param("masks", False, marks=pytest.mark.slow),
+    ],
+)
 def test_each_object_is_exported_once_under_the_label_shown(
     label_studio, connected, editor, command, tmp_path, template, keep_label
 ):
@@ -144,8 +153,8 @@ def test_the_tick_on_a_suggested_box_leaves_one_object(label_studio, connected, 
     assert only["bbox"] == pytest.approx([230, 130, 141, 141], abs=2)
 
 
-def test_the_keys_that_the_hint_names_give_their_tools_on_every_task(label_studio, editor):
-    project = label_studio.project(label_config("polygons", ["cat", "dog"]))
+def test_the_keys_that_the_hint_names_give_their_tools_on_every_task(label_studio, connected, editor):
+    project = label_studio.project(label_config("polygons", ["cat", "dog"]), connected, show_collab_predictions=False)
     tasks = [label_studio.upload(project, "cat.jpg", (PHOTOS / "cat.jpg").read_bytes()) for _ in range(2)]
     editor.open(project)
     tools = []

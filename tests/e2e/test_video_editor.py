@@ -72,6 +72,7 @@ def test_a_drawn_box_becomes_a_track_that_can_be_corrected_and_exported(label_st
     assert ious(shown_box(sequence, 5), boxes["blue"][4]) > 0.75
 
 
+@pytest.mark.slow
 def test_typed_text_tracks_boxes_of_several_labels_without_changing_one(label_studio, connected, editor):
     """The editor gives the selected label to every track in a reply, and leaves a drawn box's label selected."""
     frames, boxes = rolling(3)
@@ -136,6 +137,7 @@ def test_our_frames_are_the_ones_the_browser_shows(label_studio, editor, name, o
     assert abs(video.count(tag_rate or 24) - count) <= 1
 
 
+@pytest.mark.slow
 def test_annotate_tracks_each_object_once_including_one_that_enters_later(label_studio, connected):
     frames = [Image.new("RGB", (640, 320), (120, 125, 120)) for _ in range(5)]
     for index, frame in enumerate(frames):

@@ -65,6 +65,7 @@ def culprits(up, mark):
     return [int(pid) for pid in re.findall(rf"fault {re.escape(str(mark))} in process (\d+)", up.log)]
 
 
+@pytest.mark.slow
 def test_an_images_clicks_reach_the_worker_that_holds_it_until_the_budget_evicts_it(up, media):
     urls = [media.add(f"{shade}.png", encoded(disc(shade=shade)[0])) for shade in range(7)]
     for url in urls:
@@ -129,6 +130,7 @@ def test_a_worker_killed_mid_click_is_stood_in_for_and_restarted(up):
     wait_for(lambda: is_whole(up), 120)
 
 
+@pytest.mark.slow
 def test_an_image_that_kills_workers_is_tried_twice_and_then_refused(up):
     poison = click(faults.marked(IMAGE, faults.CRASH))
     assert up.post(poison).status_code == 503
@@ -139,6 +141,7 @@ def test_an_image_that_kills_workers_is_tried_twice_and_then_refused(up):
     assert len(culprits(up, faults.CRASH)) == 2
 
 
+@pytest.mark.slow
 def test_a_hung_job_ends_its_worker(up):
     with ThreadPoolExecutor() as threads:
         answer = threads.submit(up.post, click(faults.marked(IMAGE, faults.HANG)))

@@ -85,6 +85,7 @@ def test_each_image_of_a_list_gets_its_own_regions(backend):
     }
 
 
+@pytest.mark.slow
 def test_tiles_find_what_the_whole_image_is_too_coarse_for(backend, media):
     table = Image.new("RGB", (3000, 1000), "grey")
     table.paste(photo("coffee").resize((240, 160)), (2200, 600))

@@ -80,6 +80,7 @@ def test_on_redis_with_mixed_devices_only_workers_import_torch_and_after_the_fal
         assert not list(filter(is_running, family))
 
 
+@pytest.mark.slow
 def test_a_named_detector_that_cannot_load_is_an_error_and_clicks_still_work(tmp_path, checkpoint):
     with Backend(
         "--detector", tmp_path, "--segmenter", checkpoint, "--segmenter-config", "sam2.1_hiera_t", wait=False
@@ -98,6 +99,7 @@ def test_a_named_detector_that_cannot_load_is_an_error_and_clicks_still_work(tmp
 
 
 @pytest.mark.parametrize("when", ["loading", "ready"])
+@pytest.mark.slow
 def test_killed_outright_it_leaves_no_orphans_and_starts_again(when):
     with Backend(wait=when == "ready") as up:
         wait_for(lambda: len(up.family()) == 7)

@@ -105,6 +105,7 @@ def test_a_corrupt_video_is_a_clear_error(hasty, media):
     assert (response.status_code, "a.mp4 is damaged, cut short" in response.text) == (422, True)
 
 
+@pytest.mark.slow
 def test_the_boxes_before_a_damaged_frame_are_sent_and_then_the_error(backend, media):
     frames, boxes = rolling(12)
     data = bytearray(clip(frames))
@@ -130,6 +131,7 @@ def test_a_new_box_is_tracked_among_more_tracks_than_are_followed_at_once(hasty,
     assert (len(results), results[0]["id"]) == (limits.TRACKS, many[-1]["id"])
 
 
+@pytest.mark.slow
 def test_a_later_trigger_on_the_video_ends_an_earlier_one_with_what_it_has(backend, media):
     frames, boxes = rolling(12)
     url, before = media.add("a.mp4", clip(frames)), backend.counter("video", "embeddings")
@@ -159,6 +161,7 @@ def test_two_projects_pre_annotate_one_video_in_many_short_jobs(hasty, media):
     assert (found, jobs > 4) == ({"cat": [["cat"]], "bus": []}, True)
 
 
+@pytest.mark.slow
 def test_two_objects_are_followed_both_ways_through_an_occlusion_on_one_embedding_a_frame(backend, media):
     frames, boxes = rolling(7, red_hidden=(3, 4))
     tracks = [track("r", "car", 1, boxes["red"][0]), track("b", "wheel", 4, boxes["blue"][3])]

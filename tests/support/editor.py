@@ -80,7 +80,8 @@ class Editor:
     def shown_labels(self):
         """As the list of regions has them, oldest first."""
         self.page.wait_for_function(
-            f"document.querySelectorAll('.lsf-outliner-item__title').length == {SELECTED}.regions.length"
+            f"document.querySelectorAll('.lsf-outliner-item__title').length"
+            f" >= {SELECTED}.regions.filter(region => region.labeling).length"
         )
         return [text.strip() for text in self.page.locator(".lsf-outliner-item__title").all_inner_texts()]
 
