@@ -52,6 +52,9 @@ class Api:
                 response = self._client.request(
                     method, path, content=content, files=files, params=params, headers=headers
                 )
+            # A response and its stream refer to each other. Without this, a long run holds dozens of pages of masks
+            # until the garbage collector comes by.
+            response.stream = httpx.ByteStream(b"")
             if response.status_code != httpx.codes.UNAUTHORIZED:
                 return self._read(response, f"{method} {path}")
         raise LabelStudioError(self.access.refusal())
