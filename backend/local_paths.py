@@ -45,3 +45,8 @@ def files_under(folder: Path) -> list[Path]:
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def as_text(path: str | Path) -> str:
+    """A path may hold bytes that are not text, and JSON cannot. Each of those becomes a question mark."""
+    return str(path).encode(errors="replace").decode()

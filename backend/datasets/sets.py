@@ -30,6 +30,7 @@ class LabelledSet:
     labels: list[str] = field(default_factory=list)
     used_labels: set[str] = field(default_factory=set)
     has_outlines: bool = False
+    """Whether a COCO file has polygons or masks, so that `evaluate` scores those too."""
     left_out: list[tuple[str, str]] = field(default_factory=list)
     """The place and the reason of whatever the reader passed over."""
 

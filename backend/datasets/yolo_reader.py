@@ -52,9 +52,7 @@ def read_yolo(path: Path) -> LabelledSet:
         found.images.append(
             SetImage(image.relative_to(folder).as_posix(), image, regions if image.parent in labelled_folders else None)
         )
-        for region in filter(None, _read_labels(file, classes)):
-            found.used_labels.add(region.label)
-            found.has_outlines |= bool(region.rings)
+        found.used_labels.update(region.label for region in _read_labels(file, classes) if region)
 
     used = set(filter(None, label_files.values()))
     label_folders = {file.parent for file in used} - {folder}

@@ -92,10 +92,9 @@ class Planner:
         """The calls that prepare the naming of clicks, on the first images whose clicks come without a label."""
         searches = []
         for source, media in self._clickable():
-            controls = self.config.controls_on(source)
-            if not any(control.tag in ("labels", "keypointlabels") for control in controls) and any(
-                control.tag == "keypoint" for control in controls
-            ):
+            tags = {control.tag for control in self.config.controls_on(source)}
+            points_carry_labels = "labels" in tags or "keypointlabels" in tags
+            if "keypoint" in tags and not points_carry_labels:
                 searches.append(naming_search(media, Outputs(self.config, source), urgency))
         return [search for search in searches if search]
 

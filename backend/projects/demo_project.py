@@ -12,7 +12,7 @@ from backend.label_studio.download import Downloader
 from backend.label_studio.regions import stored_regions
 from backend.label_studio.stored_tasks import all_tasks
 from backend.label_studio.targets import Outputs
-from backend.local_paths import read_image_file
+from backend.local_paths import as_text, read_image_file
 from backend.projects.storing import delete_our_predictions
 from backend.projects.transfer.importing import only_image
 from backend.projects.transfer.known_images import KnownImages, digest_of
@@ -60,7 +60,7 @@ def set_labels(api: Api, project: Json, labels: Sequence[str]) -> list[str]:
     # Those that stay keep their order, which is that of an export's classes.
     wanted = list(dict.fromkeys([*(label for label in present if label in (*labels, *kept)), *labels]))
     if wanted != present:
-        # First, because Label Studio also refuses to remove a label that only predictions use.
+        # First, so that a run which is stopped in between leaves no pre-annotation with the old labels.
         delete_our_predictions(api, project["id"])
         xml = with_labels(project["label_config"], wanted)
         api.call("PATCH", f"/api/projects/{project['id']}/", {"label_config": xml})
@@ -73,12 +73,8 @@ def _demo_projects(api: Api) -> list[Json]:
 
 
 def _title(name: str) -> str:
-    return f"Demo: {_printable(name)}"[:_TITLE_CHARACTERS].strip()
+    return f"Demo: {as_text(name)}"[:_TITLE_CHARACTERS].strip()
 
 
 def _description(folder: Path) -> str:
-    return f"Images of {_printable(str(folder.resolve()))}".strip()
-
-
-def _printable(path: str) -> str:
-    return path.encode(errors="replace").decode()
+    return f"Images of {as_text(folder.resolve())}".strip()

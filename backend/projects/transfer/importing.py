@@ -20,7 +20,7 @@ from backend.label_studio.protocol import Result, as_prediction
 from backend.label_studio.results import Canvas
 from backend.label_studio.stored_tasks import StoredTask, tasks_among
 from backend.label_studio.targets import Outputs, Target
-from backend.local_paths import read_image_file
+from backend.local_paths import as_text, read_image_file
 from backend.projects.bulk import read_ahead
 from backend.projects.transfer.known_images import KnownImages, digest_of, file_key
 from backend.projects.transfer.tally import LeftOut
@@ -95,7 +95,8 @@ class Import:
     def _prepare(self, image: SetImage) -> _Prepared | None:
         data = read_image_file(image.path)
         digest = digest_of(data)
-        if file_key(image.path.name, digest) in self._seen:
+        key = file_key(image.path.name, digest)
+        if key in self._seen:
             self.left_out.add(image.name, "A second copy of an image, with the same name and content")
             return None
         task_id = self._known.find(image.path.name, digest)
@@ -104,7 +105,7 @@ class Import:
             file = for_browser(data, image.path.name)
             if image.regions:
                 results, labels = self._results(image, file)
-        self._seen.add(file_key(image.path.name, digest))
+        self._seen.add(key)
         return _Prepared(image, digest, task_id, file, results, labels)
 
     def _results(self, image: SetImage, file: ImageFile) -> tuple[list[Result], list[str]]:
@@ -128,7 +129,7 @@ class Import:
         tasks = []
         for one, url in zip(batch, self._upload(batch), strict=True):
             data = {self._source.value.removeprefix("$"): [url] if self._source.is_list else url}
-            task: Json = {"data": data, "meta": {"file": _printable_name(one.image), "digest": one.digest}}
+            task: Json = {"data": data, "meta": {"file": as_text(one.image.path.name), "digest": one.digest}}
             if one.results is not None:
                 task["predictions" if self.as_predictions else "annotations"] = [self._labelling(one.results)]
             tasks.append(task)
@@ -230,11 +231,6 @@ def _wrong_size(image: SetImage, file: ImageFile) -> InputError:
             "if it was labelled upright, swap its width and height in the set."
         )
     return InputError(f"{sizes}, so its labels would not fit. Use the file that was labelled.")
-
-
-def _printable_name(image: SetImage) -> str:
-    """A file name may hold bytes that are not text, and JSON cannot."""
-    return image.path.name.encode(errors="replace").decode()
 
 
 def _without_ids(value: Any) -> Any:
