@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from model_adapters import polygons
+from model_adapters.geometry import polygons
+from model_adapters.geometry.masks import Mask
+from model_adapters.geometry.polygons import Ring
 from model_adapters.interfaces import Box
-from model_adapters.masks import Mask
-from model_adapters.polygons import Ring
 
 Size = tuple[int, int]
 """Width and height in pixels."""

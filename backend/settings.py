@@ -12,8 +12,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from redis.connection import parse_url
 
 from backend.errors import InputError
-from model_adapters.devices import DEVICE_NAMES, PRECISION_NAMES, Placement, precisions_of
 from model_adapters.names import DEFAULT_DETECTOR, DEFAULT_SEGMENTER
+from model_adapters.runtime.devices import DEVICE_NAMES, PRECISION_NAMES, Placement, precisions_of
 
 _DEVICES = ", ".join(DEVICE_NAMES)
 

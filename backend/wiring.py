@@ -1,8 +1,8 @@
 """Building the clients that the settings describe."""
 
-from backend.label_studio.access import Access
-from backend.label_studio.api import Api
-from backend.label_studio.download import Downloader
+from backend.label_studio.api.access import Access
+from backend.label_studio.api.client import Api
+from backend.media.download import Downloader
 from backend.pool.client import Pool
 from backend.pool.local import local_queue_url
 from backend.settings import Settings

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from model_adapters.devices import Placement
+from model_adapters.runtime.devices import Placement
 
 SAM_INPUT_PX = 1024
 SAM_GRID_CELLS = 256

@@ -11,17 +11,17 @@ import transformers
 from huggingface_hub.utils.tqdm import enable_progress_bars
 from transformers import AutoConfig, AutoModelForZeroShotObjectDetection, AutoProcessor
 
-from model_adapters import sam2_checkpoint, sam2_hub
-from model_adapters.devices import Placement, resolve
 from model_adapters.errors import HubRefusedError, ModelError
-from model_adapters.grounding_dino import GroundingDino
+from model_adapters.grounding_dino.detector import GroundingDino
 from model_adapters.hub import locate
 from model_adapters.interfaces import Detector, Pause, Segmenter, Tracker
 from model_adapters.names import DEFAULT_DETECTOR, FALLBACK_DETECTOR, is_checkpoint
-from model_adapters.owlvit import OwlVit
-from model_adapters.precision import guard_is_on
-from model_adapters.sam2_tracker import Sam2Tracker, read_sam2_video
-from model_adapters.self_check import Answer, Model, ask_detector, ask_segmenter, ask_tracker, checked
+from model_adapters.owlvit.detector import OwlVit
+from model_adapters.runtime.devices import Placement, resolve
+from model_adapters.runtime.precision import guard_is_on
+from model_adapters.runtime.self_check import Answer, Model, ask_detector, ask_segmenter, ask_tracker, checked
+from model_adapters.sam2 import checkpoint_segmenter, hub_segmenter
+from model_adapters.sam2.tracker import Sam2Tracker, read_sam2_video
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +50,12 @@ class Loader:
     def unchecked_segmenter(self, name: str, placement: Placement, config: str = "") -> Segmenter:
         guarded = guard_is_on(placement, self.bf16_guard)
         if is_checkpoint(name):
-            islands = sam2_checkpoint.ISLANDS if guarded else ()
-            return sam2_checkpoint.CheckpointSegmenter(Path(name).expanduser(), config, placement, islands, self.pause)
-        model = _read(name, "a SAM 2 model", sam2_hub.read_sam2)
-        return sam2_hub.HubSegmenter(name, model, placement, sam2_hub.ISLANDS if guarded else (), self.pause)
+            islands = checkpoint_segmenter.ISLANDS if guarded else ()
+            return checkpoint_segmenter.CheckpointSegmenter(
+                Path(name).expanduser(), config, placement, islands, self.pause
+            )
+        model = _read(name, "a SAM 2 model", hub_segmenter.read_sam2)
+        return hub_segmenter.HubSegmenter(name, model, placement, hub_segmenter.ISLANDS if guarded else (), self.pause)
 
     def tracker(self, name: str, asked: Placement) -> Tracker:
         if is_checkpoint(name):
@@ -64,7 +66,7 @@ class Loader:
 
         def load(placement: Placement) -> Tracker:
             model = _read(name, "a SAM 2 video model", read_sam2_video)
-            islands = sam2_hub.ISLANDS if guard_is_on(placement, self.bf16_guard) else ()
+            islands = hub_segmenter.ISLANDS if guard_is_on(placement, self.bf16_guard) else ()
             return Sam2Tracker(name, model, placement, islands, self.pause)
 
         return self._placed(name, load, ask_tracker, asked)

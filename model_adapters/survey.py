@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import torch
 
-from model_adapters.devices import Placement, precisions_of, usable_devices
 from model_adapters.errors import ModelError
+from model_adapters.geometry.masks import mask_iou
 from model_adapters.loading import Loader
-from model_adapters.masks import mask_iou
-from model_adapters.self_check import MIN_AGREEMENT, ask_segmenter
+from model_adapters.runtime.devices import Placement, precisions_of, usable_devices
+from model_adapters.runtime.self_check import MIN_AGREEMENT, ask_segmenter
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import typer
 
 from backend.cli.options import Project, View, with_settings
 from backend.cli.output import say, show_table, with_progress
-from backend.pool.board import Run
-from backend.projects.annotation import Annotation
+from backend.pool.activity import Run
+from backend.preannotation.bulk_run import Annotation
 from backend.projects.runs import holding
 from backend.settings import Settings
 from backend.wiring import label_studio_api, pool_client

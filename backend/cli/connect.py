@@ -7,7 +7,7 @@ import typer
 from backend.cli.options import OptionalProject, with_settings
 from backend.cli.output import say
 from backend.errors import InputError
-from backend.label_studio.templates import TemplateName, label_config, split_labels
+from backend.label_studio.config.templates import TemplateName, label_config, split_labels
 from backend.projects import connection
 from backend.settings import Settings
 from backend.wiring import label_studio_api

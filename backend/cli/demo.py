@@ -16,12 +16,12 @@ from backend.cli.output import say
 from backend.cli.serve import check_address
 from backend.datasets.sets import LabelledSet, SetImage, read_image_folder
 from backend.errors import InputError
-from backend.label_studio.access import Access
-from backend.label_studio.api import Api
-from backend.label_studio.config import parse_config
-from backend.label_studio.config_edit import with_thresholds
-from backend.label_studio.local_server import answers, server_command, server_variables
-from backend.label_studio.templates import TemplateName, label_config, split_labels
+from backend.label_studio.api.access import Access
+from backend.label_studio.api.client import Api
+from backend.label_studio.api.local_server import answers, server_command, server_variables
+from backend.label_studio.config.editing import with_thresholds
+from backend.label_studio.config.parsing import parse_config
+from backend.label_studio.config.templates import TemplateName, label_config, split_labels
 from backend.logs import start_logging
 from backend.pool.supervisor import Child, module_command, stop_signal
 from backend.projects import demo_project
@@ -70,7 +70,7 @@ def demo(
         children = [
             Child(
                 "Label Studio",
-                module_command("backend.pool.tethered", *command),
+                module_command("backend.pool.supervised_program", *command),
                 server_variables(_EMAIL, **login),
                 log_file,
             ),

@@ -19,7 +19,7 @@ _SURVEYED = ("segmenter", "segmenter_config", "bf16_guard", "cache_dir")
 def doctor(settings: Settings, project: OptionalProject = None) -> None:
     """Find what is wrong. With --project, follow a click from end to end; without, try this machine's devices."""
     if project is None:
-        survey = module_command("backend.jobs.device_survey")
+        survey = module_command("backend.worker.device_survey")
         subprocess.run(survey, env=os.environ | settings.as_variables(_SURVEYED), check=False)
         say("")
     try:

@@ -11,10 +11,10 @@ from backend.cli.options import OptionalProject, with_settings
 from backend.cli.output import say, show_table, with_progress
 from backend.datasets.coco_reader import read_coco
 from backend.errors import InputError
-from backend.label_studio.config import parse_config
-from backend.label_studio.config_edit import with_thresholds
-from backend.label_studio.templates import TemplateName, label_config
-from backend.projects.annotation import batch_worker
+from backend.label_studio.config.editing import with_thresholds
+from backend.label_studio.config.parsing import parse_config
+from backend.label_studio.config.templates import TemplateName, label_config
+from backend.preannotation.bulk_run import batch_worker
 from backend.projects.evaluation.evaluation import COLUMNS, Evaluation
 from backend.projects.evaluation.report import report as report_html
 from backend.projects.evaluation.samples import Sample, coco_samples, project_samples

@@ -10,8 +10,8 @@ from backend.cli.output import say, show_left_out, show_table, with_progress
 from backend.datasets.formats import Format
 from backend.datasets.split import read_split
 from backend.errors import InputError
-from backend.label_studio.config import parse_config
-from backend.label_studio.stored_tasks import all_tasks, tasks_among
+from backend.label_studio.api.stored_tasks import all_tasks, tasks_among
+from backend.label_studio.config.parsing import parse_config
 from backend.projects.transfer.exporting import LEFT_OUT_FILE, Export
 from backend.settings import Settings
 from backend.wiring import label_studio_api, media_downloader

@@ -11,7 +11,7 @@ from backend.datasets.coco_reader import read_coco
 from backend.datasets.sets import LabelledSet, read_image_folder
 from backend.datasets.yolo_reader import read_yolo
 from backend.errors import InputError
-from backend.label_studio.config import parse_config
+from backend.label_studio.config.parsing import parse_config
 from backend.projects.transfer.importing import PREDICTIONS_VERSION, Import
 from backend.settings import Settings
 from backend.wiring import label_studio_api, media_downloader

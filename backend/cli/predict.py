@@ -11,13 +11,13 @@ import typer
 from backend.cli.options import with_settings
 from backend.cli.output import say, show_table
 from backend.errors import InputError, SamdinoError, UnavailableError
-from backend.label_studio.images import decode_any_image
-from backend.label_studio.local_files import task_for
+from backend.label_studio.config.templates import TemplateName, label_colour, label_config, split_labels
+from backend.label_studio.editor.regions import read_regions
 from backend.label_studio.protocol import PredictRequest, Result
-from backend.label_studio.regions import read_regions
-from backend.label_studio.templates import TemplateName, label_colour, label_config, split_labels
 from backend.local_paths import read_image_file
+from backend.media.images import decode_any_image
 from backend.overlay import draw_regions
+from backend.projects.local_files import task_for
 from backend.regions import Region
 from backend.settings import Settings
 

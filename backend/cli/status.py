@@ -7,9 +7,9 @@ import typer
 
 from backend.cli.options import with_settings
 from backend.cli.output import show_table
+from backend.pool.messages import Lane
 from backend.pool.overview import overview
 from backend.pool.presence import ready_in
-from backend.pool.queues import Lane
 from backend.settings import Settings
 from backend.wiring import pool_client
 

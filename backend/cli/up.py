@@ -9,14 +9,14 @@ from backend.cli.options import FRONT, WORKER, with_settings
 from backend.cli.output import say
 from backend.cli.serve import check_address
 from backend.errors import InputError, UnavailableError
-from backend.jobs.environment import prepare_for_torch, usable_cores
 from backend.logs import start_logging
 from backend.pool.client import Pool
 from backend.pool.local import private_folder, url_file
-from backend.pool.queues import Lane
+from backend.pool.messages import Lane
 from backend.pool.supervisor import Child, module_command, stop_signal, stop_with_supervisor
 from backend.settings import Settings
-from model_adapters.devices import Placement, precisions_of
+from backend.worker.runtime.environment import prepare_for_torch, usable_cores
+from model_adapters.runtime.devices import Placement, precisions_of
 
 
 @with_settings(*FRONT, "workers", *WORKER)
@@ -38,7 +38,7 @@ def up(settings: Settings) -> None:
             socket_path = private_folder() / f"{settings.port}.sock"
             url, queue = (
                 f"unix://{socket_path}",
-                [Child("The queue server", module_command("backend.pool.embedded", str(socket_path)), {})],
+                [Child("The queue server", module_command("backend.pool.queue_server", str(socket_path)), {})],
             )
             cleanup.callback(socket_path.unlink, missing_ok=True)
         url_file(settings.port).write_text(url, "utf-8")

@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from backend.cli.options import WORKER, with_settings
-from backend.jobs.environment import prepare_for_torch
 from backend.logs import start_logging
-from backend.pool.queues import Lane
+from backend.pool.messages import Lane
 from backend.pool.supervisor import stop_with_supervisor
 from backend.settings import Settings
 from backend.wiring import queue_url
+from backend.worker.runtime.environment import prepare_for_torch
 
 
 @with_settings(*WORKER, "port")
@@ -25,7 +25,7 @@ def worker(
 ) -> None:
     """Run one worker, on any machine that reaches REDIS_URL and Label Studio."""
     prepare_for_torch()
-    from backend.jobs.worker import run_worker  # Needs the worker extra, which the line above checks for.
+    from backend.worker.main import run_worker  # Needs the worker extra, which the line above checks for.
 
     slot = slot or f"{socket.gethostname()}-{lane}-{os.getpid()}"
     start_logging(settings.log_level, slot)

@@ -18,7 +18,7 @@ from backend.datasets.sets import LabelledSet, SetImage
 from backend.errors import InputError
 from backend.local_paths import read_file
 from backend.regions import Region, Size, box_region, mask_region, polygon_region
-from model_adapters.masks import Mask
+from model_adapters.geometry.masks import Mask
 
 _Id = int | float | str
 _Number = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]  # NaN and Infinity fail these bounds too.

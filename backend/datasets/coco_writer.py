@@ -11,8 +11,8 @@ import numpy as np
 
 from backend.datasets.sets import Example
 from backend.regions import Region, Size
-from model_adapters.masks import Mask
-from model_adapters.polygons import filled_area
+from model_adapters.geometry.masks import Mask
+from model_adapters.geometry.polygons import filled_area
 
 
 class _JsonList:

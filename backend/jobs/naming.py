@@ -6,16 +6,16 @@ import msgspec
 import numpy as np
 
 from backend.errors import InputError
-from backend.jobs.specs import Preannotate, Search, Wanted
-from backend.label_studio.media import Media
+from backend.jobs.requests import Preannotate, Search, Wanted
+from backend.label_studio.config.targets import Outputs, Query, Target
 from backend.label_studio.protocol import Task, parse
-from backend.label_studio.targets import Outputs, Query, Target
+from backend.media.location import Media
 from backend.pool.client import Call
-from backend.pool.queues import Lane, Urgency
+from backend.pool.messages import Lane, Urgency
 from backend.regions import Region
-from model_adapters import boxes
+from model_adapters.geometry import boxes
+from model_adapters.geometry.masks import Mask
 from model_adapters.interfaces import Box, Prompt
-from model_adapters.masks import Mask
 
 NAMING_FLOOR = 0.3
 """Of the detector's default threshold. It can be low, since the click has said that there is an object."""

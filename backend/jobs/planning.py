@@ -7,17 +7,17 @@ from hashlib import blake2b
 from backend import limits
 from backend.errors import InputError
 from backend.jobs.naming import last_label, naming_search, regions_under
-from backend.jobs.specs import Click, Discover, Follow, Found, Preannotate, Search, Wanted, Warm
-from backend.label_studio.config import Config, Source
-from backend.label_studio.keyframes import frame_rate, read_tracks
-from backend.label_studio.media import Media, locate
-from backend.label_studio.prompts import Drawn, editor_size, is_drawn, read_prompts
+from backend.jobs.requests import Click, Discover, Follow, Found, Preannotate, Search, Wanted, Warm
+from backend.label_studio.config.parsing import Config, Source
+from backend.label_studio.config.targets import Outputs
+from backend.label_studio.config.task_data import fill
+from backend.label_studio.editor.keyframes import frame_rate, read_tracks
+from backend.label_studio.editor.prompts import Drawn, editor_size, is_drawn, read_prompts
+from backend.label_studio.editor.typed_text import newest_text, read_text
 from backend.label_studio.protocol import Draft, Entry, Task, parse
-from backend.label_studio.targets import Outputs
-from backend.label_studio.task_data import fill
-from backend.label_studio.typed_text import newest_text, read_text
+from backend.media.location import Media, locate
 from backend.pool.client import Call
-from backend.pool.queues import Lane, Urgency
+from backend.pool.messages import Lane, Urgency
 from backend.regions import Region
 from model_adapters.interfaces import Box
 

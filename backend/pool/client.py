@@ -14,8 +14,7 @@ from rq import Queue
 from rq.job import Job
 
 from backend.errors import DeadlineError, UnavailableError, by_name
-from backend.pool.presence import EXPIRY_S, Presence, live_workers, ready_in, slot_for
-from backend.pool.queues import (
+from backend.pool.messages import (
     LEFTOVER_S,
     JsonSerializer,
     Lane,
@@ -27,6 +26,7 @@ from backend.pool.queues import (
     queue_name,
     reply_key,
 )
+from backend.pool.presence import EXPIRY_S, Presence, live_workers, ready_in, slot_for
 
 QUEUE_LIMIT = 128
 _ATTEMPTS = 2  # More, and an image that crashes workers would take down all of them.

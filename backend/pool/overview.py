@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from backend.pool.board import Problem, Run, active_runs, latest_problems
+from backend.pool.activity import Problem, Run, active_runs, latest_problems
 from backend.pool.client import Pool, queue_server
+from backend.pool.messages import QUEUED_URGENCIES, Lane
 from backend.pool.presence import Presence, ready_in
-from backend.pool.queues import QUEUED_URGENCIES, Lane
 
 
 @dataclass(frozen=True)

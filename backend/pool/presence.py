@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from backend.errors import UnavailableError
-from backend.pool.queues import KEY_PREFIX, Lane
+from backend.pool.messages import KEY_PREFIX, Lane
 
 BEAT_S = 1.0
 EXPIRY_S = 3

@@ -4,9 +4,9 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from backend.errors import InputError, LabelStudioError
-from backend.label_studio.api import Api, ForbiddenError, Json
-from backend.label_studio.config import Config, parse_config
-from backend.label_studio.export_losses import export_losses
+from backend.label_studio.api.client import Api, ForbiddenError, Json
+from backend.label_studio.config.export_losses import export_losses
+from backend.label_studio.config.parsing import Config, parse_config
 
 TITLE = "samdino"
 

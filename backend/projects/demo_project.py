@@ -5,15 +5,15 @@ from itertools import count
 from pathlib import Path
 
 from backend.datasets.sets import LabelledSet
-from backend.label_studio.api import Api, Json
-from backend.label_studio.config import parse_config
-from backend.label_studio.config_edit import with_labels
-from backend.label_studio.download import Downloader
-from backend.label_studio.regions import stored_regions
-from backend.label_studio.stored_tasks import all_tasks
-from backend.label_studio.targets import Outputs
+from backend.label_studio.api.client import Api, Json
+from backend.label_studio.api.stored_tasks import all_tasks
+from backend.label_studio.config.editing import with_labels
+from backend.label_studio.config.parsing import parse_config
+from backend.label_studio.config.targets import Outputs
+from backend.label_studio.editor.regions import stored_regions
 from backend.local_paths import as_text, read_image_file
-from backend.projects.storing import delete_our_predictions
+from backend.media.download import Downloader
+from backend.preannotation.stored_predictions import delete_our_predictions
 from backend.projects.transfer.importing import only_image
 from backend.projects.transfer.known_images import KnownImages, digest_of
 

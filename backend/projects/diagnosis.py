@@ -8,14 +8,14 @@ import msgspec
 
 from backend.errors import InputError, LabelStudioError, SamdinoError
 from backend.jobs.planning import Planner
-from backend.label_studio.api import Api, ForbiddenError, Json
-from backend.label_studio.config import Config, Source, parse_config
-from backend.label_studio.images import decode_image
-from backend.label_studio.media import described
+from backend.label_studio.api.client import Api, ForbiddenError, Json
+from backend.label_studio.config.parsing import Config, Source, parse_config
+from backend.label_studio.config.targets import Outputs
 from backend.label_studio.protocol import Entry, Task
-from backend.label_studio.targets import Outputs
+from backend.media.images import decode_image
+from backend.media.location import described
+from backend.pool.messages import Lane
 from backend.pool.presence import ready_in
-from backend.pool.queues import Lane
 from backend.projects.connection import export_warning, find_backend, find_webhook, local_address_refusal, takes_webhook
 from backend.settings import Settings
 from backend.wiring import label_studio_api, media_downloader, pool_client

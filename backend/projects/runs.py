@@ -10,11 +10,11 @@ from functools import partial
 from redis import RedisError
 
 from backend.errors import SamdinoError, UnavailableError
+from backend.jobs.streaming import Outcome, in_background, patiently
 from backend.label_studio.protocol import Task
-from backend.pool.board import Run, hold_run, release_run
+from backend.pool.activity import Run, hold_run, release_run
 from backend.pool.client import Pool, queue_server
-from backend.projects.bulk import Outcome, in_background, patiently
-from backend.projects.storing import Store
+from backend.preannotation.stored_predictions import Store
 
 _BATCH = 50
 

@@ -8,13 +8,13 @@ from uuid import uuid4
 from cachetools import TTLCache
 
 from backend.errors import presentable
-from backend.label_studio.api import Api
+from backend.jobs.streaming import in_background, patiently, stream
+from backend.label_studio.api.client import Api
 from backend.label_studio.protocol import Prediction, Task
-from backend.pool.board import Run, report_problem
+from backend.pool.activity import Run, report_problem
 from backend.pool.client import Pool
-from backend.projects.bulk import in_background, patiently, stream
+from backend.preannotation.stored_predictions import Store
 from backend.projects.runs import holding, stored
-from backend.projects.storing import Store
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from backend.errors import InputError, SamdinoError, SupersededError, UnavailableError
 from backend.jobs.planning import Planner
-from backend.jobs.specs import model_version
-from backend.label_studio.config import parse_config
+from backend.jobs.requests import model_version
+from backend.label_studio.config.parsing import parse_config
 from backend.label_studio.protocol import (
     Context,
     PredictRequest,
@@ -17,11 +17,11 @@ from backend.label_studio.protocol import (
     WebhookRequest,
     as_prediction,
 )
-from backend.pool.board import report_problem
+from backend.pool.activity import report_problem
+from backend.pool.messages import Lane, Urgency
 from backend.pool.presence import ready_in
-from backend.pool.queues import Lane, Urgency
+from backend.preannotation.lookahead import WARM_UP_TIMEOUT_S, Lookahead
 from backend.server.backlog import Backlog
-from backend.server.lookahead import WARM_UP_TIMEOUT_S, Lookahead
 from backend.server.metrics import Metrics
 from backend.server.naming_searches import NamingSearches
 from backend.server.preannotating import Preannotating

@@ -10,10 +10,10 @@ import msgspec
 from cachetools import TTLCache
 
 from backend.errors import SamdinoError
-from backend.label_studio.regions import read_regions
+from backend.jobs.streaming import in_background, run_prediction
+from backend.label_studio.editor.regions import read_regions
 from backend.pool.client import Call, Pool
-from backend.pool.queues import Urgency
-from backend.projects.bulk import in_background, run_prediction
+from backend.pool.messages import Urgency
 from backend.regions import Region
 
 WAIT_S = 5

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from backend.errors import InputError
-from backend.label_studio.config import parse_config
+from backend.label_studio.config.parsing import parse_config
 from backend.label_studio.protocol import PredictRequest, parse
 from backend.logs import start_logging
 from backend.server.front import Front

@@ -5,11 +5,11 @@ from typing import Any
 
 from backend.errors import SamdinoError, UnavailableError
 from backend.jobs.planning import Planner
-from backend.label_studio.config import parse_config
+from backend.jobs.streaming import stream
+from backend.label_studio.config.parsing import parse_config
 from backend.label_studio.protocol import Prediction, PredictRequest, Task
 from backend.pool.client import Pool
-from backend.pool.queues import Urgency
-from backend.projects.bulk import stream
+from backend.pool.messages import Urgency
 from backend.server.backlog import Backlog
 from backend.server.predictions import STORING_S, Pending, Predictions
 

@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 import msgspec
 from cachetools import TTLCache
 
+from backend.jobs.streaming import in_background, run_prediction
 from backend.label_studio.protocol import Prediction
 from backend.pool.client import Call, Pool
-from backend.pool.queues import Urgency
-from backend.projects.bulk import in_background, run_prediction
+from backend.pool.messages import Urgency
 
 PREPARED_FOR_S = 600
 STORING_S = 0.7

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from backend.datasets.coco_reader import read_coco
-from backend.label_studio.regions import read_regions
-from backend.label_studio.templates import label_config
-from model_adapters.masks import mask_iou
+from backend.label_studio.config.templates import label_config
+from backend.label_studio.editor.regions import read_regions
+from model_adapters.geometry.masks import mask_iou
 from tests.benchmarks import stock
 from tests.benchmarks.harness import spread, timed_post
 from tests.support.bodies import box, config, point, request

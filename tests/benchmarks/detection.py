@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from backend.datasets.coco_reader import read_coco
-from backend.label_studio.regions import read_regions
+from backend.label_studio.editor.regions import read_regions
 from backend.projects.evaluation.curves import Counts, curves_by_label
 from backend.projects.evaluation.matching import match
 from backend.regions import Region

@@ -8,7 +8,7 @@ import numpy as np
 from label_studio_sdk.converter.brush import mask2rle
 from PIL import Image, ImageDraw
 
-from backend.label_studio.templates import label_config
+from backend.label_studio.config.templates import label_config
 from tests.benchmarks import stock
 from tests.benchmarks.harness import peak_mb
 from tests.support.label_studio import LabelStudio

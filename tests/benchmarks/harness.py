@@ -19,8 +19,8 @@ import psutil
 from PIL import Image
 
 from backend.datasets.coco_reader import read_coco
-from backend.jobs.environment import usable_cores
 from backend.projects.evaluation.samples import coco_samples
+from backend.worker.runtime.environment import usable_cores
 from tests.benchmarks import stock
 from tests.support.bodies import request
 from tests.support.media_server import MediaServer

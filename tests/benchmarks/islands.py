@@ -13,10 +13,10 @@ def run(bench):
     """Keep one group of submodules in fp32 at a time, and see how much of the error goes."""
     import torch
 
-    from model_adapters.devices import REFERENCE, Placement
     from model_adapters.hub import locate
     from model_adapters.interfaces import Point
-    from model_adapters.sam2_hub import ISLANDS, HubSegmenter, read_sam2
+    from model_adapters.runtime.devices import REFERENCE, Placement
+    from model_adapters.sam2.hub_segmenter import ISLANDS, HubSegmenter, read_sam2
 
     model, images = read_sam2(locate(SAM)), [Image.open(bench.new_image()[0]) for _ in range(3)]
     spots = [(Point(x / 100, y / 100),) for x, y in (bench.spot() for _ in range(8))]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from backend.label_studio.templates import label_config
+from backend.label_studio.config.templates import label_config
 from tests.benchmarks.detection import LABELS
 from tests.benchmarks.harness import SIZES, resident_mb, spread
 from tests.support.bodies import point

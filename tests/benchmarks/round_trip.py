@@ -8,7 +8,7 @@ import numpy as np
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
-from backend.label_studio.templates import label_config
+from backend.label_studio.config.templates import label_config
 from tests.support.label_studio import LabelStudio
 from tests.support.processes import samdino
 

@@ -11,8 +11,8 @@ from itertools import cycle
 
 import numpy as np
 
-from backend.label_studio.media import locate
-from backend.label_studio.regions import read_regions
+from backend.label_studio.editor.regions import read_regions
+from backend.media.location import locate
 from backend.pool.local import private_folder
 from backend.pool.presence import slot_for
 from tests.benchmarks.harness import resident_mb, timed_post

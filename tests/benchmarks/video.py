@@ -7,10 +7,10 @@ from itertools import cycle, islice
 import numpy as np
 from PIL import Image
 
-from backend.label_studio.templates import label_config
-from model_adapters import outlines
-from model_adapters.boxes import ious
-from model_adapters.masks import Mask
+from backend.label_studio.config.templates import label_config
+from model_adapters.geometry import outlines
+from model_adapters.geometry.boxes import ious
+from model_adapters.geometry.masks import Mask
 from tests.benchmarks import stock
 from tests.benchmarks.harness import peak_mb, timed_post
 from tests.support.pictures import clip, rolling, shown_box, video

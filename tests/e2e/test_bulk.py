@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from backend.label_studio.access import Access
-from backend.label_studio.api import Api
+from backend.label_studio.api.access import Access
+from backend.label_studio.api.client import Api
+from backend.label_studio.config.templates import label_config
 from backend.label_studio.protocol import Prediction
-from backend.label_studio.templates import label_config
-from backend.pool.board import active_runs
-from backend.projects.storing import Store
+from backend.pool.activity import active_runs
+from backend.preannotation.stored_predictions import Store
 from tests.support.bodies import request
 from tests.support.label_studio import LEGACY_TOKEN
 from tests.support.media_server import MediaServer

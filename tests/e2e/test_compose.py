@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from backend.pool.client import Pool
-from model_adapters.masks import mask_iou
+from model_adapters.geometry.masks import mask_iou
 from tests.support.bodies import pixels
 from tests.support.editor import Editor
 from tests.support.label_studio import Client, executable

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from backend.label_studio.templates import label_config
+from backend.label_studio.config.templates import label_config
 from backend.pool.local import local_queue_url
 from tests.support.bodies import config
 from tests.support.label_studio import LEGACY_TOKEN

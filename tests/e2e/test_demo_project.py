@@ -6,8 +6,8 @@ import pytest
 
 from backend.cli.demo import SAMPLES, prepare_project, sample_photos
 from backend.datasets.sets import read_image_folder
-from backend.label_studio.regions import read_regions
-from backend.projects.bulk import in_background
+from backend.jobs.streaming import in_background
+from backend.label_studio.editor.regions import read_regions
 from backend.settings import Settings
 from backend.wiring import label_studio_api
 from tests.support.pictures import PHOTOS

@@ -5,9 +5,9 @@ import base64
 import numpy as np
 import pytest
 
-from backend.label_studio.images import decode_image
-from backend.label_studio.regions import read_regions
-from model_adapters.masks import mask_iou
+from backend.label_studio.editor.regions import read_regions
+from backend.media.images import decode_image
+from model_adapters.geometry.masks import mask_iou
 from tests.support.bodies import brush_pixels, config, point, request
 from tests.support.editor import screenshot
 from tests.support.pictures import PHOTOS, disc, encoded, photo, stored_with_orientation

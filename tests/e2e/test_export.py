@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
-from backend.label_studio.templates import label_config
+from backend.label_studio.config.templates import label_config
 from tests.support.pictures import encoded, photo, stored_with_orientation
 from tests.support.processes import SAMDINO, Process, environment, wait_for
 from tests.support.released import UPSTREAM_SAM, brush, rectangle, region, released_config

@@ -9,7 +9,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
-from backend.label_studio.templates import label_config
+from backend.label_studio.config.templates import label_config
 from tests.support.bodies import config
 from tests.support.pictures import encoded, heic, photo, stored_with_orientation
 from tests.support.released import rectangle, region, released_config

@@ -8,7 +8,7 @@ import sysconfig
 
 import pytest
 
-from model_adapters.masks import mask_iou
+from model_adapters.geometry.masks import mask_iou
 from tests.support.bodies import pixels, point, request
 from tests.support.editor import Editor
 from tests.support.pictures import PHOTOS, data_uri, disc

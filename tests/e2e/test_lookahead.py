@@ -2,7 +2,7 @@
 
 import pytest
 
-from backend.label_studio.templates import label_config
+from backend.label_studio.config.templates import label_config
 from tests.support.bodies import point
 from tests.support.pictures import disc, encoded
 from tests.support.processes import VERSION, wait_for

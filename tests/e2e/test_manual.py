@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from backend.label_studio.templates import label_config
+from backend.label_studio.config.templates import label_config
 from tests.support.pictures import PHOTOS, heic, photo, stored_with_orientation
 from tests.support.processes import ROOT, samdino_here
 

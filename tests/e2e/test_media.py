@@ -6,9 +6,9 @@ import json
 import pytest
 
 from backend.errors import MediaError
-from backend.label_studio.access import Access
-from backend.label_studio.download import Downloader
-from backend.label_studio.media import locate
+from backend.label_studio.api.access import Access
+from backend.media.download import Downloader
+from backend.media.location import locate
 from tests.support.bodies import config, recorded
 from tests.support.label_studio import LEGACY_TOKEN
 from tests.support.pictures import encoded, photo

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from backend.label_studio.config_edit import with_thresholds
-from backend.label_studio.templates import label_config
-from model_adapters.boxes import ious
+from backend.label_studio.config.editing import with_thresholds
+from backend.label_studio.config.templates import label_config
+from model_adapters.geometry.boxes import ious
 from tests.support.pictures import PHOTOS, disc, encoded
 
 LABELS = ["flag", "person", "helmet", "rocket", "badge", "pilot"]

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from backend.label_studio.templates import label_config
-from backend.label_studio.video_frames import Video
-from model_adapters.boxes import ious
+from backend.label_studio.config.templates import label_config
+from backend.media.video import Video
+from model_adapters.geometry.boxes import ious
 from tests.support.editor import SELECTED
 from tests.support.pictures import clip, number_on, numbered, photo, rolling, shown_box
 

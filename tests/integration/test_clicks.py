@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from backend.jobs.fetched import FRESH_S
-from backend.label_studio.regions import read_regions
-from model_adapters.masks import mask_iou
+from backend.label_studio.editor.regions import read_regions
+from backend.worker.media_cache import FRESH_S
+from model_adapters.geometry.masks import mask_iou
 from tests.support.bodies import RECORDED, box, brush_pixels, config, pixels, point, recorded, request
 from tests.support.media_server import MediaServer
 from tests.support.pictures import data_uri, disc, encoded, photo, stored_with_orientation

@@ -12,12 +12,12 @@ from PIL import Image
 from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 
 from model_adapters import loading
-from model_adapters.devices import REFERENCE, Placement
 from model_adapters.errors import HubRefusedError, ModelError
-from model_adapters.grounding_dino import captions
+from model_adapters.geometry.suppression import one_box_per_object
+from model_adapters.grounding_dino.detector import captions
 from model_adapters.hub import locate
 from model_adapters.names import DEFAULT_DETECTOR
-from model_adapters.suppression import one_box_per_object
+from model_adapters.runtime.devices import REFERENCE, Placement
 from tests.support.pictures import photo
 from tests.support.processes import OWLVIT, SAM
 from tests.support.random_dino import tokenizer

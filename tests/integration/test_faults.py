@@ -11,8 +11,8 @@ from rq import Callback, Queue
 
 from backend.errors import SamdinoError, UnavailableError
 from backend.pool.client import Call
-from backend.pool.queues import JsonSerializer, Lane, Order, Urgency, queue_name
-from model_adapters.masks import mask_iou
+from backend.pool.messages import JsonSerializer, Lane, Order, Urgency, queue_name
+from model_adapters.geometry.masks import mask_iou
 from tests.support.bodies import config, pixels, point, request
 from tests.support.hooks import faults
 from tests.support.media_server import dripping

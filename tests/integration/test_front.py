@@ -10,8 +10,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from backend.pool.client import QUEUE_LIMIT
+from backend.pool.messages import Lane
 from backend.pool.presence import Presence, announce
-from backend.pool.queues import Lane
 from backend.settings import read_settings
 from tests.support.bodies import config, point, recorded, request
 from tests.support.pictures import data_uri, disc
@@ -180,5 +180,5 @@ def test_metrics_are_prometheus_and_count_clicks(backend):
 
 
 def test_no_command_and_no_part_of_the_front_imports_torch():
-    code = "import sys, backend.cli.main, backend.jobs.worker; sys.exit('torch' in sys.modules)"
+    code = "import sys, backend.cli.main, backend.worker.main; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,7 +1,7 @@
 """Clicks that come without a label, as those of the polygons and masks templates do."""
 
-from backend.label_studio.regions import read_regions
-from backend.label_studio.templates import label_config
+from backend.label_studio.config.templates import label_config
+from backend.label_studio.editor.regions import read_regions
 from tests.support.bodies import request
 from tests.support.pictures import data_uri, disc, encoded, photo
 

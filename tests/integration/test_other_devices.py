@@ -8,13 +8,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 
-from model_adapters.grounding_dino import GroundingDino
+from model_adapters.grounding_dino.detector import GroundingDino
 from model_adapters.hub import locate
 from model_adapters.interfaces import Box, Point
-from model_adapters.owlvit import OwlVit
-from model_adapters.sam2_checkpoint import CheckpointSegmenter
-from model_adapters.sam2_hub import ISLANDS
-from model_adapters.sam2_tracker import Sam2Tracker, read_sam2_video
+from model_adapters.owlvit.detector import OwlVit
+from model_adapters.sam2.checkpoint_segmenter import CheckpointSegmenter
+from model_adapters.sam2.hub_segmenter import ISLANDS
+from model_adapters.sam2.tracker import Sam2Tracker, read_sam2_video
 from tests.support.pictures import photo
 from tests.support.processes import OWLVIT, SAM
 

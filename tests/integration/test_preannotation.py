@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from backend.label_studio.regions import read_regions
-from model_adapters.boxes import ious
+from backend.label_studio.editor.regions import read_regions
+from model_adapters.geometry.boxes import ious
 from tests.support.bodies import config, recorded, request
 from tests.support.pictures import data_uri, encoded, heic, photo
 from tests.support.processes import VERSION

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
-from model_adapters.clicks import refine, segment
-from model_adapters.devices import REFERENCE, Placement, usable_devices
 from model_adapters.errors import ModelError
+from model_adapters.geometry.clicks import refine, segment
+from model_adapters.geometry.masks import Mask, mask_iou
 from model_adapters.interfaces import Box, Point
 from model_adapters.loading import Loader
-from model_adapters.masks import Mask, mask_iou
-from model_adapters.self_check import ask_segmenter, ask_tracker
+from model_adapters.runtime.devices import REFERENCE, Placement, usable_devices
+from model_adapters.runtime.self_check import ask_segmenter, ask_tracker
 from tests.support import reference
 from tests.support.pictures import disc, photo
 from tests.support.processes import SAM

@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from model_adapters.devices import REFERENCE, Placement
+from model_adapters.geometry.masks import Mask, mask_iou
 from model_adapters.interfaces import Box
-from model_adapters.masks import Mask, mask_iou
+from model_adapters.runtime.devices import REFERENCE, Placement
 from tests.support import reference
 from tests.support.pictures import photo
 from tests.support.processes import SAM

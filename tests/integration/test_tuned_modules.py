@@ -7,12 +7,12 @@ import torch
 from torch import nn
 from transformers import GroundingDinoForObjectDetection
 
+from model_adapters.grounding_dino.tuned import tune_grounding_dino
 from model_adapters.hub import locate
-from model_adapters.sam2_tracker import read_sam2_video
-from model_adapters.tuned import attention, linear
-from model_adapters.tuned.grounding_dino import tune_grounding_dino
-from model_adapters.tuned.memory_attention import tune_memory_attention
-from model_adapters.tuned.sam2 import tune_sam2
+from model_adapters.runtime import attention, linear
+from model_adapters.sam2.tracker import read_sam2_video
+from model_adapters.sam2.tuned.image_model import tune_sam2
+from model_adapters.sam2.tuned.memory_attention import tune_memory_attention
 from tests.support.processes import SAM
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from backend.pool.local import local_queue_url, url_file
-from model_adapters.masks import mask_iou
+from model_adapters.geometry.masks import mask_iou
 from tests.support.bodies import config, pixels, point, request
 from tests.support.pictures import data_uri, disc
 from tests.support.processes import ROOT, Backend, RedisServer, is_running, samdino, wait_for

@@ -9,10 +9,10 @@ import pytest
 
 from backend import limits
 from backend.jobs.planning import Planner
-from backend.label_studio.config import parse_config
+from backend.label_studio.config.parsing import parse_config
+from backend.label_studio.config.templates import label_config
 from backend.label_studio.protocol import Task
-from backend.label_studio.templates import label_config
-from model_adapters.boxes import ious
+from model_adapters.geometry.boxes import ious
 from tests.support.bodies import recorded
 from tests.support.pictures import clip, photo, rolling, shown_box
 from tests.support.processes import Backend, wait_for

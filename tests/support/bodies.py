@@ -8,7 +8,7 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 from label_studio_sdk.converter.brush import decode_rle
 
-from backend.label_studio.regions import read_regions
+from backend.label_studio.editor.regions import read_regions
 
 RECORDED = Path(__file__).parents[1] / "fixtures/requests"
 

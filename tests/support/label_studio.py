@@ -7,7 +7,7 @@ from contextlib import closing
 
 import httpx
 
-from backend.label_studio.local_server import answers, server_command, server_variables
+from backend.label_studio.api.local_server import answers, server_command, server_variables
 from tests.support.processes import ROOT, Process, free_port, need
 
 EMAIL, PASSWORD, LEGACY_TOKEN = "tester@example.com", "not-a-real-password", "0123456789abcdef0123456789abcdef01234567"

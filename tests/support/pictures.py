@@ -10,7 +10,7 @@ import numpy as np
 import pillow_heif
 from PIL import Image, ImageDraw
 
-from backend.label_studio.video_frames import Video
+from backend.media.video import Video
 from tests.support.processes import ROOT
 
 PHOTOS = ROOT / "backend/cli/photos"

@@ -19,10 +19,10 @@ from typer.testing import CliRunner
 
 from backend.cli.main import app
 from backend.errors import SamdinoError
-from backend.label_studio.local_server import answers
+from backend.jobs.streaming import in_background
+from backend.label_studio.api.local_server import answers
 from backend.pool.client import Pool
 from backend.pool.local import local_queue_url
-from backend.projects.bulk import in_background
 
 ROOT = Path(__file__).parents[2]
 OWLVIT = "google/owlvit-base-patch32"

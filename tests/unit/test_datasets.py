@@ -24,7 +24,7 @@ from backend.datasets.split import read_split
 from backend.datasets.yolo_reader import read_yolo
 from backend.errors import InputError
 from backend.regions import box_region, mask_region, polygon_region
-from model_adapters.masks import Mask, mask_iou
+from model_adapters.geometry.masks import Mask, mask_iou
 
 SIZE, LABELS = (200, 100), ["no", "007", "<café> & co"]
 RING = np.hypot(*np.ogrid[-50:50, -140:60]) // 15 == 1

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from model_adapters.geometry.suppression import one_box_per_object
+from model_adapters.geometry.tiling import MAX_TILES, detect_tiled, tiles
 from model_adapters.interfaces import Box, Detection
-from model_adapters.suppression import one_box_per_object
-from model_adapters.tiling import MAX_TILES, detect_tiled, tiles
 
 
 def kept(*rows, labels=(0, 1)):

@@ -7,9 +7,9 @@ import pytest
 
 from backend.cli.up import planned_workers
 from backend.errors import InputError
-from backend.jobs.environment import usable_cores
 from backend.settings import read_settings
-from model_adapters.devices import DEVICE_NAMES, REFERENCE, Placement, resolve, usable_devices
+from backend.worker.runtime.environment import usable_cores
+from model_adapters.runtime.devices import DEVICE_NAMES, REFERENCE, Placement, resolve, usable_devices
 from tests.support.processes import samdino
 
 

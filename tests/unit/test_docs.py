@@ -8,7 +8,7 @@ import typer
 
 from backend import limits
 from backend.cli.main import app
-from backend.label_studio.templates import label_config
+from backend.label_studio.config.templates import label_config
 from backend.settings import Settings, variable_of
 from tests.support.processes import ROOT
 

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backend.errors import LabelStudioError, MediaError
-from backend.label_studio import download
-from backend.label_studio.access import Access
-from backend.label_studio.api import Api
-from backend.label_studio.download import Downloader, is_public
-from backend.label_studio.media import described, locate, read_data_uri
+from backend.label_studio.api.access import Access
+from backend.label_studio.api.client import Api
+from backend.media import download
+from backend.media.download import Downloader, is_public
+from backend.media.location import described, locate, read_data_uri
 from tests.support.media_server import MediaServer, dripping, redirect
 
 TOKEN = "legacy-secret"

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backend.jobs.video.discovery import discover
-from backend.jobs.video.following import Follower
-from backend.jobs.video.legs import GONE_AFTER_S, Leg
-from backend.label_studio.targets import Query, Target
+from backend.label_studio.config.targets import Query, Target
+from backend.worker.video.discovery import discover
+from backend.worker.video.following import Follower
+from backend.worker.video.tracklets import GONE_AFTER_S, Tracklet
 from model_adapters.interfaces import Box, Detection, Logits
 from tests.support.pictures import clip, number_on, numbered, video
 
@@ -56,7 +56,7 @@ def follower(model, stride=1):
 
 
 def both_ways(start, drawn_at=0):
-    return {Leg(start, BOX, 1, drawn_at): COUNT, Leg(start, BOX, -1, drawn_at): 1}
+    return {Tracklet(start, BOX, 1, drawn_at): COUNT, Tracklet(start, BOX, -1, drawn_at): 1}
 
 
 def trigger(model, ends, steps=None):
@@ -64,31 +64,31 @@ def trigger(model, ends, steps=None):
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=3), st.integers(1, 4), st.integers(0, 2))
-def test_every_leg_gets_its_frames_in_order_and_each_is_embedded_once(starts, stride, ages):
+def test_every_tracklet_gets_its_frames_in_order_and_each_is_embedded_once(starts, stride, ages):
     model, ends = StandIn(), {}
     for index, start in enumerate(starts):
-        ends |= {Leg(start, BOX, 1, min(index, ages)): 40, Leg(start, BOX, -1, min(index, ages)): 1}
+        ends |= {Tracklet(start, BOX, 1, min(index, ages)): 40, Tracklet(start, BOX, -1, min(index, ages)): 1}
 
     list(follower(model, stride).follow(ends))
 
-    for leg, end in ends.items():
-        between = range(leg.start, end, leg.direction)
-        wanted = {leg.start, end, *(number for number in between if (number - 1) % stride == 0)}
-        assert list(leg.boxes) == sorted(wanted, reverse=leg.direction < 0)
-        assert leg.state is None
-    assert sorted(model.embedded) == sorted({number for leg in ends for number in leg.boxes})
+    for tracklet, end in ends.items():
+        between = range(tracklet.start, end, tracklet.direction)
+        wanted = {tracklet.start, end, *(number for number in between if (number - 1) % stride == 0)}
+        assert list(tracklet.boxes) == sorted(wanted, reverse=tracklet.direction < 0)
+        assert tracklet.state is None
+    assert sorted(model.embedded) == sorted({number for tracklet in ends for number in tracklet.boxes})
 
 
 def test_short_triggers_extend_a_track_both_ways_and_redo_nothing():
     model, ends = StandIn(), both_ways(100)
     for _ in range(4):
         trigger(model, ends, 20)
-    assert min(len(leg.boxes) for leg in ends) >= 20
+    assert min(len(tracklet.boxes) for tracklet in ends) >= 20
     assert len(model.embedded) <= len(set(model.embedded)) + 1  # Both ways start on the annotator's frame.
 
 
 def test_a_new_box_goes_before_older_ones_but_does_not_starve_them():
-    model, old, new = StandIn(), Leg(1, BOX, 1), Leg(120, BOX, 1, drawn_at=1)
+    model, old, new = StandIn(), Tracklet(1, BOX, 1), Tracklet(120, BOX, 1, drawn_at=1)
     trigger(model, {old: COUNT}, 30)
 
     for steps in (1, 20):  # Setting a label again takes two clicks, and each is a trigger.
@@ -101,7 +101,7 @@ def test_a_new_box_goes_before_older_ones_but_does_not_starve_them():
 
 def test_an_object_that_has_left_waits_for_the_others_and_is_still_found_again():
     model = StandIn(in_view=[1, *range(100, COUNT + 1)])
-    gone, there = Leg(1, BOX, 1), Leg(100, BOX, 1)
+    gone, there = Tracklet(1, BOX, 1), Tracklet(100, BOX, 1)
     trigger(model, {gone: COUNT}, GONE_AFTER_S * RATE + 2)
     reached = gone.reached
 
@@ -113,12 +113,12 @@ def test_an_object_that_has_left_waits_for_the_others_and_is_still_found_again()
 
 
 def test_a_leg_whose_state_is_dropped_during_a_turn_starts_again():
-    leg = Leg(1, BOX, 1)
-    steps = follower(StandIn()).follow({leg: 30})
+    tracklet = Tracklet(1, BOX, 1)
+    steps = follower(StandIn()).follow({tracklet: 30})
     list(islice(steps, 5))
-    leg.state = None
+    tracklet.state = None
     list(islice(steps, 29))
-    assert leg.state == list(range(1, 30))
+    assert tracklet.state == list(range(1, 30))
 
 
 def discovered(model):

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from backend.errors import MediaError
-from backend.label_studio.image_files import for_browser, for_training
-from backend.label_studio.images import decode_image
+from backend.media.image_files import for_browser, for_training
+from backend.media.images import decode_image
 from tests.support.pictures import encoded, heic, photo, stored_with_orientation
 
 

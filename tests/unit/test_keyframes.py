@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from backend.jobs.video.legs import Leg
-from backend.jobs.video.prompted import PromptedTrack, to_answer
-from backend.label_studio.config import Source
-from backend.label_studio.keyframes import DETECTED, THINNING_IOU, Keyframe, Track, frame_rate, read_tracks, thin
+from backend.label_studio.config.parsing import Source
+from backend.label_studio.editor.keyframes import DETECTED, THINNING_IOU, Keyframe, Track, frame_rate, read_tracks, thin
 from backend.label_studio.protocol import Entry
-from model_adapters.boxes import ious, stack
+from backend.worker.video.prompted import PromptedTrack, to_answer
+from backend.worker.video.tracklets import Leg
+from model_adapters.geometry.boxes import ious, stack
 from model_adapters.interfaces import Box
 from tests.support.pictures import shown_box
 

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backend.errors import InputError
-from backend.label_studio.config import parse_config
-from backend.label_studio.config_edit import with_thresholds
+from backend.label_studio.config.editing import with_thresholds
+from backend.label_studio.config.parsing import parse_config
+from backend.label_studio.config.targets import Outputs
+from backend.label_studio.config.task_data import fill
+from backend.label_studio.config.templates import TemplateName, label_config
+from backend.label_studio.editor.typed_text import read_text
 from backend.label_studio.protocol import Entry
-from backend.label_studio.targets import Outputs
-from backend.label_studio.task_data import fill
-from backend.label_studio.templates import TemplateName, label_config
-from backend.label_studio.typed_text import read_text
 
 CLEAN = """<View>
   <Image name="image" value="$image"/>

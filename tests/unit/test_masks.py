@@ -10,12 +10,12 @@ from label_studio_sdk.converter.brush import decode_rle, mask2rle
 from PIL import Image, ImageDraw
 
 from backend.errors import InputError
-from backend.label_studio import rle
-from backend.label_studio.prompts import Geometry
-from backend.label_studio.results import Canvas
-from backend.label_studio.targets import Target
-from model_adapters import outlines
-from model_adapters.masks import Mask, mask_iou
+from backend.label_studio.config.targets import Target
+from backend.label_studio.editor import rle
+from backend.label_studio.editor.prompts import Geometry
+from backend.label_studio.editor.results import Canvas
+from model_adapters.geometry import outlines
+from model_adapters.geometry.masks import Mask, mask_iou
 from tests.support.bodies import pixels
 
 bitmaps = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=40))

@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch import nn
 
-from model_adapters.devices import REFERENCE, Placement
 from model_adapters.errors import ModelError
-from model_adapters.precision import cast_with_islands, guard_is_on, inference
-from model_adapters.self_check import checked
+from model_adapters.runtime.devices import REFERENCE, Placement
+from model_adapters.runtime.precision import cast_with_islands, guard_is_on, inference
+from model_adapters.runtime.self_check import checked
 
 
 def test_an_island_computes_in_fp32_returns_bf16_and_leaves_the_rest_alone():

@@ -12,18 +12,18 @@ from label_studio_sdk.converter import Converter
 from label_studio_sdk.converter.brush import encode_rle
 
 from backend.errors import InputError
-from backend.label_studio import rle
-from backend.label_studio.config import parse_config
-from backend.label_studio.config_edit import with_labels
-from backend.label_studio.export_losses import export_losses
-from backend.label_studio.media import file_name
-from backend.label_studio.regions import read_objects, stored_regions
-from backend.label_studio.results import Canvas
-from backend.label_studio.targets import Outputs, Target
-from backend.label_studio.templates import label_config
+from backend.label_studio.config.editing import with_labels
+from backend.label_studio.config.export_losses import export_losses
+from backend.label_studio.config.parsing import parse_config
+from backend.label_studio.config.targets import Outputs, Target
+from backend.label_studio.config.templates import label_config
+from backend.label_studio.editor import rle
+from backend.label_studio.editor.regions import read_objects, stored_regions
+from backend.label_studio.editor.results import Canvas
+from backend.media.location import file_name
 from backend.regions import mask_region, polygon_region
-from model_adapters import polygons
-from model_adapters.masks import Mask
+from model_adapters.geometry import polygons
+from model_adapters.geometry.masks import Mask
 from tests.support.released import LABEL_TAGS, UPSTREAM_SAM, brush, rectangle, region, released_config
 
 SIZE = (60, 40)

@@ -5,10 +5,10 @@ import threading
 import pytest
 
 from backend.errors import UnavailableError, presentable
-from backend.pool.model_thread import ModelThread, Ticket
+from backend.pool.messages import Lane, Urgency
 from backend.pool.presence import Presence, ready_in, slot_for
-from backend.pool.queues import Lane, Urgency
-from backend.pool.watchdog import Watchdog
+from backend.worker.runtime.model_thread import ModelThread, Ticket
+from backend.worker.runtime.watchdog import Watchdog
 
 
 def test_losing_a_slot_moves_only_its_own_images():

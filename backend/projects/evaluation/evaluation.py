@@ -8,13 +8,13 @@ import numpy as np
 
 from backend.errors import InputError, UnavailableError
 from backend.jobs.planning import Planner
-from backend.label_studio.config import Config, folded
+from backend.jobs.streaming import patiently, run_prediction, stream
+from backend.label_studio.config.parsing import Config, folded
+from backend.label_studio.config.targets import Outputs
+from backend.label_studio.editor.regions import read_regions
 from backend.label_studio.protocol import Prediction
-from backend.label_studio.regions import read_regions
-from backend.label_studio.targets import Outputs
 from backend.pool.client import Pool
-from backend.pool.queues import Urgency
-from backend.projects.bulk import patiently, run_prediction, stream
+from backend.pool.messages import Urgency
 from backend.projects.evaluation.curves import Curve, curves_by_label
 from backend.projects.evaluation.matching import Scored, match
 from backend.projects.evaluation.samples import Sample

@@ -11,7 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from backend.regions import Region
-from model_adapters.masks import mask_iou
+from model_adapters.geometry.masks import mask_iou
 
 _SCALE = 1000  # IoU does not depend on an image's size or shape, so every image is taken to be this square.
 _EVERY_AREA = [0, 1e10]

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from backend import html_page
 from backend.errors import SamdinoError
 from backend.jobs.planning import Planner
-from backend.label_studio.download import Downloader
-from backend.label_studio.images import decode_image
+from backend.media.download import Downloader
+from backend.media.images import decode_image
 from backend.overlay import draw_regions
 from backend.projects.evaluation.evaluation import COLUMNS, Evaluation, LabelScore
 from backend.projects.evaluation.matching import Scored

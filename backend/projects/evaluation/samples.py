@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from backend.datasets.sets import LabelledSet, SetImage
-from backend.label_studio.api import Api, where
-from backend.label_studio.config import Config
-from backend.label_studio.local_files import task_for
+from backend.label_studio.api.client import Api, where
+from backend.label_studio.api.stored_tasks import all_tasks
+from backend.label_studio.config.parsing import Config
+from backend.label_studio.editor.regions import read_regions
 from backend.label_studio.protocol import Task
-from backend.label_studio.regions import read_regions
-from backend.label_studio.stored_tasks import all_tasks
+from backend.projects.local_files import task_for
 from backend.regions import Region
 
 

@@ -13,12 +13,12 @@ from backend.datasets.formats import Format
 from backend.datasets.sets import Example, Writer
 from backend.datasets.split import Split
 from backend.errors import InputError, MediaUnavailableError
-from backend.label_studio.config import Config, folded
-from backend.label_studio.download import Downloader
-from backend.label_studio.stored_tasks import StoredTask
-from backend.label_studio.targets import Outputs
+from backend.jobs.streaming import in_order, read_ahead
+from backend.label_studio.api.stored_tasks import StoredTask
+from backend.label_studio.config.parsing import Config, folded
+from backend.label_studio.config.targets import Outputs
 from backend.local_paths import IMAGE_SUFFIXES
-from backend.projects.bulk import in_order, read_ahead
+from backend.media.download import Downloader
 from backend.projects.transfer.tally import LeftOut
 from backend.projects.transfer.task_images import ReadTask, TaskImage, TaskReader, labelled_images
 

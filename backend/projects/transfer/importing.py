@@ -12,16 +12,16 @@ import msgspec
 
 from backend.datasets.sets import LabelledSet, SetImage
 from backend.errors import InputError, MediaError
-from backend.label_studio.api import Api, Json
-from backend.label_studio.config import Config, Source
-from backend.label_studio.download import Downloader
-from backend.label_studio.image_files import ImageFile, for_browser
+from backend.jobs.streaming import read_ahead
+from backend.label_studio.api.client import Api, Json
+from backend.label_studio.api.stored_tasks import StoredTask, tasks_among
+from backend.label_studio.config.parsing import Config, Source
+from backend.label_studio.config.targets import Outputs, Target
+from backend.label_studio.editor.results import Canvas
 from backend.label_studio.protocol import Result, as_prediction
-from backend.label_studio.results import Canvas
-from backend.label_studio.stored_tasks import StoredTask, tasks_among
-from backend.label_studio.targets import Outputs, Target
 from backend.local_paths import as_text, read_image_file
-from backend.projects.bulk import read_ahead
+from backend.media.download import Downloader
+from backend.media.image_files import ImageFile, for_browser
 from backend.projects.transfer.known_images import KnownImages, digest_of, file_key
 from backend.projects.transfer.tally import LeftOut
 

@@ -9,13 +9,13 @@ from pathlib import PurePosixPath
 import msgspec
 
 from backend.errors import InputError, MediaError
-from backend.label_studio.api import Api
-from backend.label_studio.config import Source, folded
-from backend.label_studio.download import Downloader
-from backend.label_studio.image_files import for_training
-from backend.label_studio.media import Media, file_name, locate
-from backend.label_studio.stored_tasks import StoredTask
-from backend.label_studio.task_data import fill
+from backend.label_studio.api.client import Api
+from backend.label_studio.api.stored_tasks import StoredTask
+from backend.label_studio.config.parsing import Source, folded
+from backend.label_studio.config.task_data import fill
+from backend.media.download import Downloader
+from backend.media.image_files import for_training
+from backend.media.location import Media, file_name, locate
 
 
 def digest_of(data: bytes) -> str:

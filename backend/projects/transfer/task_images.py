@@ -7,13 +7,13 @@ import msgspec
 
 from backend.datasets.folder import KeptImage, SetFolder
 from backend.errors import InputError, MediaError, SamdinoError
-from backend.label_studio.config import Config, Source
-from backend.label_studio.download import Downloader
-from backend.label_studio.image_files import for_training
-from backend.label_studio.media import Media, described, file_name, locate
-from backend.label_studio.regions import StoredRegion, read_objects, stored_regions
-from backend.label_studio.stored_tasks import Labelling, StoredTask
-from backend.label_studio.task_data import fill
+from backend.label_studio.api.stored_tasks import Labelling, StoredTask
+from backend.label_studio.config.parsing import Config, Source
+from backend.label_studio.config.task_data import fill
+from backend.label_studio.editor.regions import StoredRegion, read_objects, stored_regions
+from backend.media.download import Downloader
+from backend.media.image_files import for_training
+from backend.media.location import Media, described, file_name, locate
 from backend.regions import Region, Size
 
 _SAME_SHAPE = 0.01  # How far the ratio of width to height may differ, for a file that was only scaled.

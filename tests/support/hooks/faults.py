@@ -16,7 +16,7 @@ def marked(image, colour):
 
 
 def install():
-    from backend.jobs.models import Models
+    from backend.worker.models import Models
 
     load = Models.segmenter.func
 

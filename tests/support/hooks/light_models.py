@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 
 def install():
-    from backend.jobs.models import Models
+    from backend.worker.models import Models
     from model_adapters.interfaces import Box, Detection
 
     found = [Detection(Box(0.1, 0.1, 0.5, 0.5), 0, 0.9)]

@@ -1,1 +1,0 @@
-"""What a video worker does."""

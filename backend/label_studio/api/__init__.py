@@ -1,0 +1,1 @@
+"""Label Studio's server: starting it, signing in, and calling it."""

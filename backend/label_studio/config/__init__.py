@@ -1,0 +1,1 @@
+"""Label configs: reading them, editing them, and our templates."""

@@ -1,0 +1,1 @@
+"""The identity of a project's predictions, and their delivery to Label Studio."""

@@ -1,0 +1,1 @@
+"""What runs beside the models, in a worker process."""

@@ -1,0 +1,1 @@
+"""Boxes, masks and outlines, and how clicks and tiles become them. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Grounding DINO, and faster CPU forms of its stock modules."""

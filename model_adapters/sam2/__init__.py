@@ -1,0 +1,1 @@
+"""SAM 2, as a segmenter and as a tracker."""

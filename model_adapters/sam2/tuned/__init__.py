@@ -1,0 +1,1 @@
+"""Faster CPU forms of SAM 2's stock modules. Each has a parity test."""
