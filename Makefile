@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test test-all lint bench
+.PHONY: run demo test test-quick lint bench
 
 run: .venv/.worker
 	@exec $(BIN)/samdino up $(ARGS)
@@ -12,10 +12,10 @@ demo: .venv/.worker .venv-label-studio/.installed
 		$${IMAGES:+--images "$$IMAGES"} $${LABELS:+--labels "$$LABELS"} $(ARGS)
 
 test: .venv/.test .venv-label-studio/.installed .venv-plugin/.installed
-	$(BIN)/pytest -m 'not slow' $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
-test-all: .venv/.test .venv-label-studio/.installed .venv-plugin/.installed
-	$(BIN)/pytest $(ARGS)
+test-quick: .venv/.test
+	$(BIN)/pytest -n 2 --dist loadgroup tests/unit tests/pool/test_interleavings.py tests/pool/test_waiting.py $(ARGS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -60,6 +60,18 @@ class SupersededError(SamdinoError):
     status = 409
 
 
+class AbandonedError(SamdinoError):
+    """Whoever asked for the work no longer waits for it."""
+
+    status = 499
+
+
+class ChangedError(SamdinoError):
+    """The config or the workers' models are no longer those that the work was planned for."""
+
+    status = 409
+
+
 def by_name(name: str) -> type[SamdinoError]:
     kind = globals().get(name)
     return kind if isinstance(kind, type) and issubclass(kind, SamdinoError) else SamdinoError

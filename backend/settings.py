@@ -13,7 +13,7 @@ from redis.connection import parse_url
 
 from backend.errors import InputError
 from model_adapters.names import DEFAULT_DETECTOR, DEFAULT_SEGMENTER
-from model_adapters.runtime.devices import DEVICE_NAMES, PRECISION_NAMES, Placement, precisions_of
+from model_adapters.runtime.devices import DEVICE_NAMES, PRECISION_NAMES, Placement, placement_on
 
 _DEVICES = ", ".join(DEVICE_NAMES)
 
@@ -105,8 +105,7 @@ class Settings(BaseSettings):
 
     @property
     def detector_placement(self) -> Placement:
-        device = self.detector_device or self.device
-        return Placement(device, self.precision if self.precision in precisions_of(device) else "fp32")
+        return placement_on(self.detector_device or self.device, self.precision)
 
     @property
     def basic_auth(self) -> tuple[str, str] | None:

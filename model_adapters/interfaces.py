@@ -38,6 +38,9 @@ class Box:
     def xyxy(self) -> tuple[float, float, float, float]:
         return self.left, self.top, self.right, self.bottom
 
+    def holds(self, point: Point) -> bool:
+        return self.left <= point.x <= self.right and self.top <= point.y <= self.bottom
+
 
 Prompt = Box | tuple[Point, ...]
 """One object: a box around it, or the clicks made on it so far, oldest first."""
@@ -49,10 +52,6 @@ class Logits:
 
     grid: NDArray[np.float32]
     score: float
-
-    @property
-    def nbytes(self) -> int:
-        return self.grid.nbytes
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,10 @@ class Detection:
     phrase: int
     """Index into the phrases that were asked for."""
     score: float
+
+
+RunDetector = Callable[[Image, Sequence[str], float], list[Detection]]
+"""A detector's `detect`, or a function that has it run."""
 
 
 class Segmenter(Protocol):

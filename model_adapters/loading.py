@@ -15,7 +15,7 @@ from model_adapters.errors import HubRefusedError, ModelError
 from model_adapters.grounding_dino.detector import GroundingDino
 from model_adapters.hub import locate
 from model_adapters.interfaces import Detector, Pause, Segmenter, Tracker
-from model_adapters.names import DEFAULT_DETECTOR, FALLBACK_DETECTOR, is_checkpoint
+from model_adapters.names import DEFAULT_DETECTOR, FALLBACK_DETECTOR, is_checkpoint, weight_files
 from model_adapters.owlvit.detector import OwlVit
 from model_adapters.runtime.devices import Placement, resolve
 from model_adapters.runtime.precision import guard_is_on
@@ -43,6 +43,11 @@ class Loader:
         # Of the progress bars, only those of downloads say anything.
         transformers.logging.disable_progress_bar()
         enable_progress_bars()
+
+    def download(self, name: str) -> None:
+        """Fetch the model's files, if they are not here yet. Unlike loading, this may run on any thread."""
+        if not is_checkpoint(name):
+            locate(name)
 
     def segmenter(self, name: str, asked: Placement, config: str = "") -> Segmenter:
         return self._placed(name, lambda at: self.unchecked_segmenter(name, at, config), ask_segmenter, asked)
@@ -73,7 +78,7 @@ class Loader:
 
     def detector(self, name: str | None, asked: Placement) -> Detector:
         """Load the named detector. Only the default, asked for as None, may fall back to another."""
-        chosen = name or self._default_detector()
+        chosen = name or self.default_detector()
 
         def read(folder: Path, placement: Placement) -> Detector:
             if (kind := AutoConfig.from_pretrained(folder).model_type) not in DETECTORS:
@@ -90,19 +95,20 @@ class Loader:
     def _placed(
         self, name: str, load: Callable[[Placement], Model], ask: Callable[[Model], Answer], asked: Placement
     ) -> Model:
-        placement = self._resolved[asked] = self._resolved.get(asked) or resolve(torch, asked, self.worker)
-        path = Path(name).expanduser()
-        files = [*path.glob("*.safetensors")] if path.is_dir() else [path] if path.exists() else []
-        notes = [f"saved at {file.stat().st_mtime:.0f}" for file in files]
+        if asked not in self._resolved:
+            self._resolved[asked] = resolve(torch, asked, self.worker)
+        placement = self._resolved[asked]
+        notes = [f"saved at {file.stat().st_mtime:.0f}" for file in weight_files(name)]
         notes += ["with the bf16 guard"] if guard_is_on(placement, self.bf16_guard) else []
         return checked(load, ask, placement, self.cache_dir / "verdicts", " ".join([name, *notes]))
 
-    def _default_detector(self) -> str:
+    def default_detector(self) -> str:
+        """Download the default detector and give its name, or give the fallback's if the hub refuses."""
         refusal = self.cache_dir / "default-detector-refused"
         try:
             locate(DEFAULT_DETECTOR)
         except ModelError as error:
-            # A hub that cannot be reached has not refused, but neither has it taken an earlier refusal back.
+            # When offline, keep the fallback detector if the hub refused the default last time.
             if not isinstance(error, HubRefusedError) and not refusal.exists():
                 raise
             refusal.parent.mkdir(parents=True, exist_ok=True)

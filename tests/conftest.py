@@ -1,4 +1,4 @@
-import shutil
+import os
 import signal
 from functools import partial
 
@@ -6,15 +6,28 @@ import pytest
 from hypothesis import settings
 
 from tests.support.editor import Editor, chromium
-from tests.support.label_studio import EXECUTABLE, LabelStudio
+from tests.support.label_studio import EXECUTABLE, LabelStudio, copy_database, empty_database
 from tests.support.media_server import MediaServer
-from tests.support.processes import Backend, need, samdino_here
+from tests.support.processes import Backend, samdino_here
+from tests.support.stand_ins import StandInBackend
 
 # Started in the background, pytest ignores Ctrl-C, and so would the processes that tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The test processes fill the cores between them. Threads that wait for each other would only waste those.
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In a parallel run a file stays in one process, and so do all the tests that share the real models."""
+    for item in items:
+        group = "real" if "real_backend" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture
@@ -24,50 +37,49 @@ def media():
 
 
 @pytest.fixture(scope="session")
-def backend():
-    """`samdino up` with real weights and no Label Studio."""
-    with Backend(LOG_LEVEL="DEBUG") as process:
-        yield process
-
-
-@pytest.fixture(scope="session", autouse=True)
-def starting_label_studio(request, tmp_path_factory):
-    """Its database takes half a minute to make, so that is done beside the first tests if any test needs it."""
-    if not any("label_studio" in test.fixturenames for test in request.session.items) or not EXECUTABLE.exists():
-        yield None
-        return
-    root = tmp_path_factory.mktemp("local-files")
-    variables = {"LOCAL_FILES_SERVING_ENABLED": "true", "LOCAL_FILES_DOCUMENT_ROOT": root}
-    with LabelStudio(tmp_path_factory.mktemp("label-studio"), wait=False, **variables) as server:
-        server.document_root = root
+def label_studio(tmp_path_factory):
+    root, data_dir = tmp_path_factory.mktemp("local-files"), tmp_path_factory.mktemp("label-studio") / "data"
+    copy_database(empty_database(), data_dir)
+    with LabelStudio(data_dir, LOCAL_FILES_SERVING_ENABLED="true", LOCAL_FILES_DOCUMENT_ROOT=root) as server:
+        server.document_root, server.token = root, server.personal_token()
         yield server
-
-
-@pytest.fixture(scope="session")
-def label_studio(starting_label_studio):
-    server = need(starting_label_studio, "Label Studio (.venv-label-studio)").wait_until_up()
-    server.token = server.personal_token()
-    return server
 
 
 @pytest.fixture
 def another_label_studio(label_studio, tmp_path):
-    """Starts one with other settings, on a copy of the first one's database, since a new one takes long."""
+    """Starts one with other settings, on a copy of the first one's database."""
 
     def start(**variables):
         if not (copy := tmp_path / "copy").exists():
-            shutil.copytree(label_studio.data_dir, copy)
+            copy_database(label_studio.data_dir, copy)
         return LabelStudio(copy, **variables)
 
     return start
 
 
 @pytest.fixture(scope="session")
+def real_backend(request):
+    """`samdino up` with real weights. It looks ahead to no task, which would only cost time here."""
+    variables = {}
+    if EXECUTABLE.exists():
+        studio = request.getfixturevalue("label_studio")
+        variables = {"LABEL_STUDIO_URL": studio.url, "LABEL_STUDIO_API_KEY": studio.token}
+    with Backend("--lookahead", "0", LOG_LEVEL="DEBUG", **variables) as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def backend():
+    """`samdino up` with stand-in models and no Label Studio."""
+    with StandInBackend(LOG_LEVEL="DEBUG", RECHECK_AFTER_S=3600, NOTE_CODECS=1) as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
 def connected(label_studio):
-    """`samdino up` with real weights and a personal access token."""
-    with Backend(
-        LABEL_STUDIO_URL=label_studio.url, LABEL_STUDIO_API_KEY=label_studio.token, LOG_LEVEL="DEBUG"
-    ) as process:
+    """`samdino up` with stand-in models and a personal access token."""
+    variables = {"LABEL_STUDIO_URL": label_studio.url, "LABEL_STUDIO_API_KEY": label_studio.token}
+    with StandInBackend(LOG_LEVEL="DEBUG", **variables) as process:
         yield process
 
 
@@ -76,7 +88,7 @@ def command(label_studio):
     return partial(samdino_here, **label_studio.variables)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
     with chromium() as instance:
         yield instance

@@ -14,7 +14,7 @@ from backend.errors import InputError
 from backend.label_studio.config.editing import with_thresholds
 from backend.label_studio.config.parsing import parse_config
 from backend.label_studio.config.templates import TemplateName, label_config
-from backend.preannotation.bulk_run import batch_worker
+from backend.projects.batch_lane import batch_models
 from backend.projects.evaluation.evaluation import COLUMNS, Evaluation
 from backend.projects.evaluation.report import report as report_html
 from backend.projects.evaluation.samples import Sample, coco_samples, project_samples
@@ -55,7 +55,7 @@ def evaluate(
         report.parent.mkdir(parents=True, exist_ok=True)
         report.touch()  # A path that cannot be written should fail before the work, and not after it.
 
-    evaluation = Evaluation(pool, parse_config(xml), batch_worker(pool).default_threshold, project)
+    evaluation = Evaluation(pool, parse_config(xml), *batch_models(pool), project)
     for _ in with_progress(evaluation.run(islice(samples, limit)), min(total, limit or total)):
         pass
     scores = evaluation.label_scores()
@@ -77,7 +77,7 @@ def evaluate(
         )
         say(
             f"Set the threshold of {len(proposed)} labels. "
-            f"`samdino annotate --project {project} --overwrite` renews the predictions."
+            f"`samdino annotate --project {project}` renews the predictions."
         )
     elif apply:
         say("No threshold was proposed, so the config is unchanged.")

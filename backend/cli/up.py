@@ -16,7 +16,7 @@ from backend.pool.messages import Lane
 from backend.pool.supervisor import Child, module_command, stop_signal, stop_with_supervisor
 from backend.settings import Settings
 from backend.worker.runtime.environment import prepare_for_torch, usable_cores
-from model_adapters.runtime.devices import Placement, precisions_of
+from model_adapters.runtime.devices import Placement, placement_on
 
 
 @with_settings(*FRONT, "workers", *WORKER)
@@ -72,8 +72,8 @@ def planned_workers(settings: Settings) -> list[tuple[Lane, Placement]]:
                 f"{lane!r} in --workers is not a lane. Write lane=device, with a lane from: {', '.join(Lane)}."
             )
         try:
-            default = settings.precision if settings.precision in precisions_of(device) else "fp32"
-            workers.append((Lane(lane), Placement(device, precision or default)))
+            placement = Placement(device, precision) if precision else placement_on(device, settings.precision)
+            workers.append((Lane(lane), placement))
         except ValueError as error:
             raise InputError(f"In --workers, {error}") from None
     return workers + [(lane, settings.placement) for lane in Lane if lane not in dict(workers)]

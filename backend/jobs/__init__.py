@@ -1,1 +1,1 @@
-"""The jobs: how a request becomes one, and what a worker does for it."""
+"""The request and the reply of each kind of job, and planning them. This is all that a front and a worker share."""

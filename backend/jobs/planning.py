@@ -1,13 +1,25 @@
-"""From a task, its label config and its context to calls on the pool."""
+"""From a task, its label config and its context to requests for the pool."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from hashlib import blake2b
+
+import msgspec
 
 from backend import limits
 from backend.errors import InputError
-from backend.jobs.naming import last_label, naming_search, regions_under
-from backend.jobs.requests import Click, Discover, Follow, Found, Preannotate, Search, Wanted, Warm
+from backend.jobs.naming import last_label, naming_search, point_on_object
+from backend.jobs.requests import (
+    Click,
+    Detect,
+    Discover,
+    Embed,
+    FindCandidates,
+    Follow,
+    Found,
+    ImageSearch,
+    PromptedObject,
+    Search,
+)
 from backend.label_studio.config.parsing import Config, Source
 from backend.label_studio.config.targets import Outputs
 from backend.label_studio.config.task_data import fill
@@ -16,12 +28,29 @@ from backend.label_studio.editor.prompts import Drawn, editor_size, is_drawn, re
 from backend.label_studio.editor.typed_text import newest_text, read_text
 from backend.label_studio.protocol import Draft, Entry, Task, parse
 from backend.media.location import Media, locate
-from backend.pool.client import Call
-from backend.pool.messages import Lane, Urgency
-from backend.regions import Region
 from model_adapters.interfaces import Box
+from model_adapters.names import ModelPair
 
-_WARM_PER_TASK = 2
+_PREPARED_PER_TASK = 2
+
+
+def search_on(config: Config, source: Source) -> Search | None:
+    """What pre-annotation looks for on an image or a video. None if the config has nothing to detect there."""
+    outputs = Outputs(config, source)
+    queries = outputs.queries()
+    return Search(tuple(queries), outputs.tile_px) if queries else None
+
+
+def task_images(source: Source, task: Task, project_id: int | None) -> tuple[tuple[Media, int | None], ...]:
+    """Each with its place in a `valueList`."""
+    value = fill(source.value, task.data)
+    if not source.is_list:
+        return ((locate(value, task.id, project_id), None),)
+    if not isinstance(value, list) or len(value) > limits.IMAGES_PER_TASK:
+        raise InputError(
+            f"The task's {source.value} must be a list of at most {limits.IMAGES_PER_TASK} images to pre-annotate it."
+        )
+    return tuple((locate(item, task.id, project_id), index) for index, item in enumerate(value))
 
 
 @dataclass
@@ -30,17 +59,19 @@ class Planner:
 
     config: Config
     task: Task
-    project_id: int | None = None
+    project_id: int | None
+    models: Callable[[], ModelPair]
+    """A function, because finding out may cost a round trip that most clicks can do without."""
+    find_candidates: Callable[[FindCandidates], list[Found]] = lambda _: []
+    """Runs the request. It gives nothing if the batch lane is slow or absent."""
     complaints: list[str] = field(default_factory=list)
     """About parts of a prompt that were left out."""
-    detect: Callable[[Call], list[Region]] = lambda _: []
-    """Gives what a naming search finds, or nothing if that would take too long."""
 
     def __post_init__(self) -> None:
         self.config = self.config.for_task(self.task.data)
 
-    def interactive(self, entries: list[Entry]) -> Call | None:
-        """The call that answers a context, or None if it asks for nothing."""
+    def interactive(self, entries: list[Entry]) -> Click | Detect | Follow | None:
+        """The request that answers a context, or None if it asks for nothing."""
         prompts = [entry for entry in entries if is_drawn(entry) or entry.type in ("textarea", "videorectangle")]
         if not prompts:
             return None
@@ -54,60 +85,41 @@ class Planner:
             if any(entry.type == "videorectangle" for entry in entries):
                 return self._follow(source, entries, may_mix_labels=True)
             return self._follow(source, self._latest_draft(), may_mix_labels=newest_text(last).casefold() == "all")
-        return (
-            self._click(source, [entry for entry in prompts if is_drawn(entry)])
-            if is_drawn(last)
-            else self._text(source, last)
-        )
+        if is_drawn(last):
+            return self._click(source, [entry for entry in prompts if is_drawn(entry)])
+        return self._text(source, last)
 
-    def preannotation(self, urgency: Urgency, threshold_scale: float | None = None) -> Call | None:
-        """The call that detects the config's labels on its images, or None if it has none to detect."""
+    def preannotation(self, threshold_scale: float | None = None) -> Detect | None:
+        """The request that detects the config's labels on its images, or None if it has none to detect."""
         searches = []
         for source in self._sources("image"):
-            outputs = Outputs(self.config, source)
-            if queries := outputs.queries():
-                searches.append(Search(self.images(source), tuple(queries), outputs.tile_px))
-        return (
-            Call("preannotate", Preannotate(tuple(searches), threshold_scale), Lane.BATCH, urgency)
-            if searches
-            else None
-        )
+            if search := search_on(self.config, source):
+                search = msgspec.structs.replace(search, threshold_scale=threshold_scale)
+                searches.append(ImageSearch(self._images(source), search))
+        return Detect(self.models(), tuple(searches)) if searches else None
 
-    def discoveries(self) -> list[Call]:
-        """The calls that detect and track the config's labels in its videos."""
-        calls = []
+    def discoveries(self) -> list[Discover]:
+        """The requests that detect and track the config's labels in its videos."""
+        requests = []
         for source in self._sources("video"):
-            outputs = Outputs(self.config, source)
-            if queries := outputs.queries():
+            if search := search_on(self.config, source):
                 media = self._locate(fill(source.value, self.task.data))
-                spec = Discover(media, frame_rate(source, self.task.data), tuple(queries), outputs.tile_px)
-                calls.append(Call("discover", spec, Lane.VIDEO, Urgency.BULK, media.key))
-        return calls
+                requests.append(Discover(self.models().detector, media, frame_rate(source, self.task.data), search))
+        return requests
 
-    def warm_ups(self, urgency: Urgency) -> list[Call]:
-        """The calls that embed the first images on which the annotator can click."""
-        return [Call("warm", Warm(media), Lane.INTERACTIVE, urgency, media.key) for _, media in self._clickable()]
-
-    def naming_searches(self, urgency: Urgency) -> list[Call]:
-        """The calls that prepare the naming of clicks, on the first images whose clicks come without a label."""
-        searches = []
+    def click_preparations(self) -> list[Embed | FindCandidates]:
+        """The requests that make the first click fast: an embedding, and a search if clicks come without a label."""
+        requests: list[Embed | FindCandidates] = []
         for source, media in self._clickable():
+            requests.append(Embed(media))
             tags = {control.tag for control in self.config.controls_on(source)}
-            points_carry_labels = "labels" in tags or "keypointlabels" in tags
-            if "keypoint" in tags and not points_carry_labels:
-                searches.append(naming_search(media, Outputs(self.config, source), urgency))
-        return [search for search in searches if search]
+            clicks_lack_labels = "keypoint" in tags and not tags & {"labels", "keypointlabels"}
+            if clicks_lack_labels and (search := naming_search(Outputs(self.config, source))):
+                requests.append(FindCandidates(self.models(), media, search))
+        return requests
 
-    def images(self, source: Source) -> tuple[tuple[Media, int | None], ...]:
-        value = fill(source.value, self.task.data)
-        if not source.is_list:
-            return ((self._locate(value), None),)
-        if not isinstance(value, list) or len(value) > limits.IMAGES_PER_TASK:
-            raise InputError(
-                f"The task's {source.value} must be a list of at most {limits.IMAGES_PER_TASK} images to "
-                "pre-annotate it."
-            )
-        return tuple((self._locate(item), index) for index, item in enumerate(value))
+    def _images(self, source: Source) -> tuple[tuple[Media, int | None], ...]:
+        return task_images(source, self.task, self.project_id)
 
     def _clickable(self) -> list[tuple[Source, Media]]:
         images = [
@@ -115,11 +127,11 @@ class Planner:
             for source in self._sources("image")
             if Outputs(self.config, source).controls
             and any(control.shape in ("keypoint", "rectangle") for control in self.config.controls_on(source))
-            for media, _ in self.images(source)
+            for media, _ in self._images(source)
         ]
-        return images[:_WARM_PER_TASK]
+        return images[:_PREPARED_PER_TASK]
 
-    def _click(self, source: Source, entries: list[Entry]) -> Call | None:
+    def _click(self, source: Source, entries: list[Entry]) -> Click | None:
         if not (drawn := read_prompts(entries, self.config)):
             return None
         outputs, value, index = Outputs(self.config, source), fill(source.value, self.task.data), None
@@ -129,29 +141,25 @@ class Planner:
                 raise InputError(f"The task's {source.value} has no image number {index + 1}. Reload the editor.")
             value = value[index]
         media = self._locate(value)
-        objects = tuple(self._wanted(one, outputs, media) for one in drawn)
-        key = _prompt_key(media, drawn[0].region_id)
-        return Call(
-            "click",
-            Click(media, objects, editor_size(entries[-1]), index),
-            Lane.INTERACTIVE,
-            Urgency.NOW,
-            media.key,
-            key,
-        )
+        objects = tuple(self._prompted_object(one, outputs, media) for one in drawn)
+        return Click(media, objects, drawn[0].region_id, editor_size(entries[-1]), index)
 
-    def _wanted(self, drawn: Drawn, outputs: Outputs, media: Media) -> Wanted:
+    def _prompted_object(self, drawn: Drawn, outputs: Outputs, media: Media) -> PromptedObject:
         target = outputs.for_label(drawn.label_names, drawn.control)
         prompt_id = drawn.region_id if isinstance(drawn.prompt, Box) else ""
         if target.label is not None or not outputs.label_names:
-            return Wanted(drawn.prompt, target, prompt_id=prompt_id)
-        search = naming_search(media, outputs, Urgency.NOW)
-        regions = regions_under(drawn.prompt, self.detect(search)) if search else []
-        candidates = tuple(Found(one.box, outputs.for_label([one.label], drawn.control), one.score) for one in regions)
+            return PromptedObject(drawn.prompt, target, prompt_id=prompt_id)
+        candidates = []
+        if search := naming_search(outputs):
+            request = FindCandidates(self.models(), media, search, point_on_object(drawn.prompt))
+            for found in self.find_candidates(request):
+                candidates.append(
+                    Found(found.box, outputs.for_label([found.target.label or ""], drawn.control), found.score)
+                )
         fallback = outputs.for_label([last_label(self.task, outputs)], drawn.control)
-        return Wanted(drawn.prompt, fallback, candidates, prompt_id)
+        return PromptedObject(drawn.prompt, fallback, tuple(candidates), prompt_id)
 
-    def _text(self, source: Source, entry: Entry) -> Call | None:
+    def _text(self, source: Source, entry: Entry) -> Detect | None:
         outputs = Outputs(self.config, source)
         queries, complaints = read_text(entry, outputs)
         if complaints and not queries:
@@ -159,21 +167,15 @@ class Planner:
         self.complaints += complaints[:3]
         if not queries:
             return None
-        return Call(
-            "preannotate",
-            Preannotate((Search(self.images(source), tuple(queries), outputs.tile_px),)),
-            Lane.BATCH,
-            Urgency.NOW,
-        )
+        return Detect(self.models(), (ImageSearch(self._images(source), Search(tuple(queries), outputs.tile_px)),))
 
-    def _follow(self, source: Source, entries: list[Entry], *, may_mix_labels: bool) -> Call | None:
+    def _follow(self, source: Source, entries: list[Entry], *, may_mix_labels: bool) -> Follow | None:
         if not (tracks := read_tracks(entries, source)):
             return None
         media = self._locate(fill(source.value, self.task.data))
         counts = (entry.value.get("framesCount") for entry in entries if entry.to_name == source.name)
         count = next((count for count in counts if isinstance(count, int) and count > 0), None)
-        spec = Follow(media, frame_rate(source, self.task.data), tuple(tracks), count, may_mix_labels)
-        return Call("follow", spec, Lane.VIDEO, Urgency.NOW, media.key, _prompt_key(media, tracks[0].id))
+        return Follow(media, frame_rate(source, self.task.data), tuple(tracks), count, may_mix_labels)
 
     def _latest_draft(self) -> list[Entry]:
         drafts = parse(bytes(self.task.drafts), list[Draft])
@@ -186,8 +188,3 @@ class Planner:
 
     def _locate(self, value: object) -> Media:
         return locate(value, self.task.id, self.project_id)
-
-
-def _prompt_key(media: Media, region_id: str) -> str:
-    """A region's id is random and made in the browser, so it names one person's one object."""
-    return blake2b(f"{media.key} {region_id}".encode(), digest_size=16).hexdigest() if region_id else ""

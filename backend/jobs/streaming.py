@@ -1,127 +1,72 @@
-"""Streaming many tasks through the pool, with a bounded number in flight."""
+"""Sending many tasks through the pool, with a limited number under way at a time."""
 
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
-import msgspec
-
-from backend.errors import LabelStudioDownError, SamdinoError, UnavailableError, presentable
-from backend.label_studio.protocol import Prediction
-from backend.pool.client import Call, Pool
+from backend.errors import SamdinoError, UnavailableError, presentable
+from backend.pool.client import Pool
 from backend.pool.messages import Lane
+from backend.threads import in_background
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 TASK_TIMEOUT_S = 1800
-PATIENCE_S = 120
-_MAX_IN_FLIGHT = {Lane.BATCH: 64, Lane.VIDEO: 6}  # A video worker keeps its progress on eight videos.
+_MOST_UNDER_WAY = {Lane.BATCH: 64, Lane.VIDEO: 6}  # A video worker keeps its progress on eight videos.
+_TICK_S = 0.5
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Item]):
+class Outcome(Generic[Item, Value]):
     item: Item
-    prediction: Prediction | None = None
+    value: Value | None = None
     error: SamdinoError | None = None
 
 
-def in_background(function: Callable[[], Value]) -> Future[Value]:
-    """Run on a thread that, unlike an executor's, does not hold up Ctrl-C."""
-    future: Future[Value] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
-
-
-def in_order(function: Callable[[Item], Value], items: Iterable[Item], at_once: int) -> Iterator[Value]:
-    """Like `map`, with this many items being worked on at a time."""
-    running: deque[Future[Value]] = deque()
-    for item in items:
-        running.append(in_background(partial(function, item)))
-        if len(running) == at_once:
-            yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
-
-
-def read_ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
-    """The same items. The next `count` of them are made on another thread while the caller works on these."""
-    source = iter(items)
-
-    def take() -> list[Item]:
-        return list(islice(source, count))
-
-    upcoming = in_background(take)
-    while ready := upcoming.result():
-        upcoming = in_background(take)
-        yield from ready
-
-
-def patiently(function: Callable[[], Value], patience_s: float = PATIENCE_S) -> Value:
-    """Ride out a restart of a worker, the queue server or Label Studio."""
-    give_up = None
-    while True:
-        try:
-            return function()
-        except (UnavailableError, LabelStudioDownError):
-            give_up = give_up or time.monotonic() + patience_s
-            if time.monotonic() >= give_up:
-                raise
-            time.sleep(1)
-
-
-def run_prediction(pool: Pool, call: Call | None, timeout_s: float = TASK_TIMEOUT_S) -> Prediction | None:
-    return msgspec.convert(pool.run(call, timeout_s), Prediction | None) if call else None
-
-
 def stream(
-    pool: Pool, items: Iterable[Item], predict: Callable[[Item], Prediction | None], lane: Lane = Lane.BATCH
-) -> Iterator[Outcome[Item] | None]:
-    """Yield each item's outcome as it comes, and None after every second without one."""
-    finished: SimpleQueue[Outcome[Item]] = SimpleQueue()
+    pool: Pool,
+    items: Iterable[Item],
+    work: Callable[[Item], Value],
+    lane: Lane = Lane.BATCH,
+    deadline: float = float("inf"),
+) -> Iterator[Outcome[Item, Value]]:
+    """Run `work` on each item, on a thread of its own. Yields the outcomes as they come, until the deadline."""
+    finished: SimpleQueue[Outcome[Item, Value]] = SimpleQueue()
 
     def attempt(item: Item) -> None:
         try:
-            finished.put(Outcome(item, predict(item)))
+            finished.put(Outcome(item, work(item)))
         except Exception as error:
             finished.put(Outcome(item, error=presentable(error)))
 
-    waiting, in_flight, window, sized_at = iter(items), 0, 0, float("-inf")
-    while True:
-        if time.monotonic() - sized_at > 5:
-            window, sized_at = _window(pool, lane), time.monotonic()
-        while in_flight < window and (item := next(waiting, None)) is not None:
-            threading.Thread(target=attempt, args=(item,), daemon=True).start()
-            in_flight += 1
-        if not in_flight:
+    waiting, under_way, limit, limit_set_at = iter(items), 0, 0, float("-inf")
+    while (now := time.monotonic()) < deadline:
+        if now - limit_set_at >= _TICK_S:
+            limit, limit_set_at = _limit(pool, lane), now
+        while under_way < limit and (item := next(waiting, None)) is not None:
+            in_background(partial(attempt, item))
+            under_way += 1
+        if not under_way:
             return
         try:
-            outcome = finished.get(timeout=1)
+            outcome = finished.get(timeout=min(_TICK_S, deadline - now))
         except Empty:
-            yield None
-        else:
-            in_flight -= 1
-            yield outcome
+            continue
+        under_way -= 1
+        yield outcome
 
 
-def _window(pool: Pool, lane: Lane) -> int:
-    """One task computing and one downloading for each worker, and one in the queue."""
+def _limit(pool: Pool, lane: Lane) -> int:
+    """Enough to keep every worker busy. Tasks that wait for a slow server do not count."""
     try:
-        workers = sum(worker.lane == lane for worker in pool.workers())
+        workers = [worker for worker in pool.workers() if worker.lane == lane]
     except UnavailableError:
-        workers = 1
-    return min(2 * max(workers, 1) + 1, _MAX_IN_FLIGHT[lane])
+        workers = []
+    computing_and_next = 2 * max(len(workers), 1)
+    being_stored = 1
+    downloading = sum(worker.downloads for worker in workers)
+    return min(computing_and_next + being_stored + downloading, _MOST_UNDER_WAY[lane])

@@ -12,11 +12,20 @@ Result = dict[str, Any]
 """One entry of an annotation's or a prediction's `result` list."""
 
 
-class Task(msgspec.Struct):
+class _Versioned(msgspec.Struct):
+    model_version: str | None = None
+
+
+class Task(msgspec.Struct, omit_defaults=True):
     data: dict[str, Any]
     id: int | None = None
     drafts: msgspec.Raw = msgspec.Raw(b"[]")
     """Parsed only when needed, since it may hold megabytes of masks."""
+    created_at: str | None = None
+    """Tells a task from one with the same id in another Label Studio."""
+    overlap: int | None = None
+    """How many annotations the task wants."""
+    predictions: list[_Versioned] | None = None
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -68,7 +77,8 @@ class PredictRequest(_ProjectRequest):
 
 
 class SetupRequest(_ProjectRequest):
-    pass
+    schema: Any = None
+    """The label config."""
 
 
 class _Id(msgspec.Struct):

@@ -4,15 +4,19 @@ import asyncio
 import io
 import ipaddress
 import socket
+import ssl
 import urllib.request
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
 
 import httpx
 
 from backend import limits
+from backend.cancellation import Cancellation
 from backend.errors import MediaError, MediaUnavailableError
-from backend.label_studio.api.access import Access, tls_context
 from backend.media.location import Media, described, is_media_route, read_data_uri
 
 Resolver = Callable[[str], Sequence[str]]
@@ -21,6 +25,21 @@ Conditions = dict[str, str]
 
 _MAX_REDIRECTS = 5
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+class Access(Protocol):
+    """Where Label Studio is, and how to sign in there."""
+
+    url: str
+
+    def headers(self, *, renew: bool = False) -> dict[str, str]: ...
+
+    def refusal(self) -> str: ...
+
+
+@cache
+def tls_context() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
 
 
 def resolve(host: str) -> list[str]:
@@ -45,17 +64,25 @@ class Downloader:
     resolver: Resolver = resolve
 
     def fetch(
-        self, media: Media, write: Callable[[bytes], object], limit_mb: int, conditions: Conditions | None = None
+        self,
+        media: Media,
+        write: Callable[[bytes], object],
+        limit_mb: int,
+        conditions: Conditions | None = None,
+        caller: Cancellation | None = None,
     ) -> Conditions | None:
         """Stream the file into `write`, and give the conditions for next time. Gives None if it has not changed."""
         if media.url.startswith("data:"):
             write(read_data_uri(media.url))
             return {}
-        name = described(media.url)
+        name, caller = described(media.url), caller or Cancellation()
         try:
             url = httpx.URL(self.access.url + media.url if media.url.startswith("/") else media.url)
             # asyncio, because only it can put one deadline on the whole exchange, dripping headers included.
-            return asyncio.run(asyncio.wait_for(self._follow(url, write, limit_mb, conditions or {}), self.timeout_s))
+            return asyncio.run(_within(self.timeout_s, caller, self._follow(url, write, limit_mb, conditions or {})))
+        except asyncio.CancelledError:
+            caller.check()
+            raise
         except TimeoutError:
             raise MediaUnavailableError(
                 f"{name} did not arrive within {self.timeout_s:g} s. Check its server, or raise --download-timeout."
@@ -76,9 +103,9 @@ class Downloader:
                 f"{name} cannot be reached ({type(error).__name__}). {fix}, as seen from where samdino runs."
             ) from None
 
-    def image_file(self, media: Media) -> bytes:
+    def image_file(self, media: Media, caller: Cancellation | None = None) -> bytes:
         file = io.BytesIO()
-        self.fetch(media, file.write, limits.IMAGE_MB)
+        self.fetch(media, file.write, limits.IMAGE_MB, caller=caller)
         return file.getvalue()
 
     async def _follow(
@@ -175,6 +202,17 @@ class Downloader:
                 "Make the two agree."
             )
         return f"{described(str(url))} answered HTTP {status}. {fix}"
+
+
+async def _within(timeout_s: float, caller: Cancellation, download: Awaitable[Conditions | None]) -> Conditions | None:
+    loop, task = asyncio.get_running_loop(), asyncio.ensure_future(download)
+
+    def hang_up() -> None:
+        with suppress(RuntimeError):  # The download is over, and its loop is closed.
+            loop.call_soon_threadsafe(task.cancel)
+
+    caller.when_cancelled(hang_up)
+    return await asyncio.wait_for(task, timeout_s)
 
 
 async def _receive(response: httpx.Response, url: httpx.URL, write: Callable[[bytes], object], limit_mb: int) -> None:

@@ -1,14 +1,17 @@
 """What the status page shows beyond the workers: the latest errors, and bulk runs."""
 
 import logging
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
+from uuid import uuid4
 
 import msgspec
 from redis import RedisError
 
-from backend.pool.messages import KEY_PREFIX
+from backend.pool.connection import KEY_PREFIX
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +26,9 @@ class Problem(msgspec.Struct):
     message: str
 
 
-class Run(msgspec.Struct):
-    id: str
+class Progress(msgspec.Struct):
+    """Of one bulk run."""
+
     project: int
     source: str
     total: int = 0
@@ -45,29 +49,28 @@ def latest_problems(redis: Any) -> list[Problem]:
     return [msgspec.json.decode(record, type=Problem) for record in redis.lrange(_PROBLEMS, 0, -1)]
 
 
-def hold_run(redis: Any, run: Run) -> bool:
-    """Publish the run unless another holds its project. The hold lapses if not renewed every second or so."""
-    key, record = _run_key(run), msgspec.json.encode(run)
-    if redis.set(key, record, ex=_RUN_EXPIRY_S, nx=True):
-        return True
-    return _holds(redis, run) and bool(redis.set(key, record, ex=_RUN_EXPIRY_S))
+@contextmanager
+def showing(redis: Any, progress: Progress) -> Iterator[None]:
+    """Keep a run's progress on the status page. It disappears by itself if the process is killed."""
+    key, ended = f"{KEY_PREFIX}:run:{uuid4().hex}", threading.Event()
+
+    def publish() -> None:
+        while not ended.is_set():
+            with suppress(RedisError):
+                redis.set(key, msgspec.json.encode(progress), ex=_RUN_EXPIRY_S)
+            ended.wait(1)
+
+    publishing = threading.Thread(target=publish, name="progress", daemon=True)
+    publishing.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        publishing.join()
+        with suppress(RedisError):
+            redis.delete(key)
 
 
-def release_run(redis: Any, run: Run) -> None:
-    with suppress(RedisError):
-        if _holds(redis, run):
-            redis.delete(_run_key(run))
-
-
-def active_runs(redis: Any) -> list[Run]:
+def active_runs(redis: Any) -> list[Progress]:
     records = [redis.get(key) for key in redis.scan_iter(f"{KEY_PREFIX}:run:*", count=1000)]
-    return [msgspec.json.decode(record, type=Run) for record in records if record]
-
-
-def _holds(redis: Any, run: Run) -> bool:
-    holder = redis.get(_run_key(run))
-    return bool(holder) and msgspec.json.decode(holder, type=Run).id == run.id
-
-
-def _run_key(run: Run) -> str:
-    return f"{KEY_PREFIX}:run:{run.project}:{run.source}"
+    return [msgspec.json.decode(record, type=Progress) for record in records if record]

@@ -1,16 +1,13 @@
-"""Lanes, urgencies and the form in which jobs travel."""
+"""Lanes, urgencies, and the form in which requests and replies travel."""
 
 from enum import IntEnum, StrEnum
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
-from redis import Redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
-KEY_PREFIX = "samdino"
-LEFTOVER_S = 15
-"""How long a reply that nobody took, or a job that was given up, stays in Redis."""
+from model_adapters.names import ModelPair
+
+Reply = TypeVar("Reply")
 
 
 class Lane(StrEnum):
@@ -20,10 +17,10 @@ class Lane(StrEnum):
 
 
 class Urgency(IntEnum):
-    """A lower value goes first, in the queues and again inside a worker."""
+    """A lower value goes first."""
 
     INSTANT = 0
-    """A decode of a few milliseconds, which interrupts anything else. It has no queue."""
+    """One mask from an embedding that is ready. It takes milliseconds, so it interrupts anything else."""
     NOW = 1
     """A person is waiting."""
     SOON = 2
@@ -33,54 +30,44 @@ class Urgency(IntEnum):
     BULK = 4
 
 
-QUEUED_URGENCIES = tuple(Urgency)[1:]
+class Request(msgspec.Struct, Generic[Reply], frozen=True):
+    """What a job asks for. Each subclass is one kind of job, which a worker knows by the class's name."""
+
+    lane: ClassVar[Lane]
+    reply_type: ClassVar[Any]
+
+    @property
+    def affinity(self) -> str:
+        """Requests with the same affinity go to the same worker, whose caches may already hold their image."""
+        raise NotImplementedError
+
+    @property
+    def object_key(self) -> str:
+        """If it is set, a newer request with the same key supersedes this one."""
+        return ""
+
+    @property
+    def wanted_models(self) -> ModelPair | None:
+        """Workers that started with these models are preferred."""
+        return None
 
 
-def queue_name(lane: Lane, group: str, urgency: Urgency) -> str:
-    return f"{lane}-{group}-{urgency.name.lower()}"
+class Envelope(msgspec.Struct):
+    """The one argument of every RQ job."""
 
-
-def latest_key(prompt_key: str) -> str:
-    return f"{KEY_PREFIX}:latest:{prompt_key}"
-
-
-def reply_key(job_id: str) -> str:
-    """A job pushes its own reply here, 2 ms before RQ's bookkeeping would have stored it."""
-    return f"{KEY_PREFIX}:reply:{job_id}"
-
-
-class JsonSerializer:
-    """RQ's default is pickle, which would let whoever can write to Redis run code."""
-
-    @staticmethod
-    def dumps(value: Any, /) -> bytes:
-        return msgspec.json.encode(value)
-
-    @staticmethod
-    def loads(data: bytes, /) -> Any:
-        return msgspec.json.decode(data)
-
-
-class Order(msgspec.Struct, omit_defaults=True):
-    """The one argument of every job."""
-
-    payload: Any
+    request: Any
     urgency: Urgency
-    prompt_key: str = ""
-    caller: str = ""
-    """The same for each attempt. Empty if nobody waits for a reply."""
+    sent_at: float
+    """By the queue server's clock, which is the one that all machines share."""
+    timeout_s: float
+    reply_to: str = ""
+    """The Redis list that takes the reply. Empty if nobody waits for one."""
 
 
-class Reply(msgspec.Struct, omit_defaults=True):
-    """An error travels as a value, so that Redis never holds a traceback."""
+class ReplyEnvelope(msgspec.Struct, omit_defaults=True):
+    """An error travels as its class name and message, so that Redis never holds a traceback."""
 
-    value: Any = None
+    job_id: str
+    reply: msgspec.Raw = msgspec.Raw(b"null")
     error: str = ""
     message: str = ""
-
-
-def connect(url: str) -> Any:
-    """A client that fails at once: whether to try again is for each caller to say."""
-    return Redis.from_url(
-        url, socket_timeout=5, socket_connect_timeout=2, retry=Retry(NoBackoff(), 0), max_connections=2048
-    )

@@ -4,10 +4,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from backend.pool.activity import Problem, Run, active_runs, latest_problems
-from backend.pool.client import Pool, queue_server
-from backend.pool.messages import QUEUED_URGENCIES, Lane
-from backend.pool.presence import Presence, ready_in
+from backend.pool.activity import Problem, Progress, active_runs, latest_problems
+from backend.pool.client import Pool
+from backend.pool.connection import using_redis
+from backend.pool.messages import Lane
+from backend.pool.presence import Presence, pool_models
+from backend.pool.rq_queue import queue_of
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,8 @@ class Table:
 @dataclass(frozen=True)
 class Overview:
     workers: list[Presence]
-    waiting: dict[Lane, int]
-    runs: list[Run]
+    waiting: dict[str, int]
+    runs: list[Progress]
     problems: list[Problem]
 
     def tables(self) -> list[Table]:
@@ -48,16 +50,18 @@ class Overview:
 
     def _worker_row(self, worker: Presence) -> tuple[str, ...]:
         state = f"{worker.state}: {worker.problem}" if worker.problem else worker.state
-        if worker.state == "ready" and worker not in ready_in(worker.lane, self.workers):
-            state = f"unused: its models ({worker.version}) differ from the other workers'"
+        if worker.state == "ready" and worker.own_models and worker.own_models != pool_models(self.workers):
+            state = f"unused: its models ({worker.own_models}) differ from the other workers'"
         hits = worker.counters.get("cache_hits", 0)
         clicks = hits + worker.counters.get("cache_misses", 0)
         return worker.slot, worker.lane, state, f"{hits / clicks:.0%} of {clicks:.0f} clicks" if clicks else ""
 
 
 def overview(pool: Pool) -> Overview:
-    workers, waiting = pool.workers(), dict.fromkeys(Lane, 0)
-    for worker in {(worker.lane, worker.group): worker for worker in workers}.values():
-        waiting[worker.lane] += sum(pool.queue_length(worker, urgency) for urgency in QUEUED_URGENCIES)
-    with queue_server():
+    workers, waiting = pool.workers(), dict.fromkeys(map(str, Lane), 0)
+    with using_redis():
+        for worker in workers:
+            # A worker takes jobs at once and orders them itself. All but one of them wait, for a file or a turn.
+            its_own = queue_of(pool.redis, worker.id).count + max(worker.jobs - 1, 0)
+            waiting[worker.lane] = waiting.get(worker.lane, 0) + its_own
         return Overview(workers, waiting, active_runs(pool.redis), latest_problems(pool.redis))

@@ -1,4 +1,4 @@
-"""The embedded queue server, run as `python -m backend.pool.queue_server SOCKET` so that it ends with its supervisor."""
+"""The embedded queue server: `python -m backend.pool.queue_server SOCKET`. It ends with its supervisor."""
 
 import sys
 

@@ -1,83 +1,135 @@
-"""Pre-annotating a whole project."""
+"""Pre-annotating many tasks of a project, and storing the predictions through Label Studio's API."""
 
+import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import msgspec
 
-from backend.errors import InputError
-from backend.jobs.planning import Planner
-from backend.jobs.streaming import PATIENCE_S, Outcome, patiently, run_prediction, stream
+from backend.errors import ChangedError, LabelStudioDownError, UnavailableError
+from backend.jobs.requests import Discover
+from backend.jobs.streaming import TASK_TIMEOUT_S, Outcome, stream
 from backend.label_studio.api.client import Api, predicted_by
-from backend.label_studio.config.parsing import parse_config
-from backend.label_studio.config.targets import Outputs
-from backend.label_studio.protocol import Prediction, Task, as_prediction
-from backend.pool.activity import Run
-from backend.pool.client import Call, Pool
+from backend.label_studio.protocol import Prediction, Result, Task, as_prediction
+from backend.pool.activity import Progress, showing
+from backend.pool.client import Pool
 from backend.pool.messages import Lane, Urgency
-from backend.pool.presence import EXPIRY_S, Presence, ready_in
-from backend.preannotation.stored_predictions import Store
-from backend.projects.runs import stored
+from backend.preannotation.claims import Claims
+from backend.preannotation.delivery import Delivery, Snapshot
+from backend.preannotation.identity import Identity, identity_of
+from backend.preannotation.stored_predictions import StoredPredictions
+from backend.retrying import retry_during_outage
 
 _TASKS_PER_PAGE = 50
+_CHECK_CONFIG_EVERY_S = 5
+_FATAL = (UnavailableError, LabelStudioDownError, ChangedError)
+"""These would fail every other task too."""
 
 
-def batch_worker(pool: Pool) -> Presence:
-    """One that stands for the batch lane's models, once they have loaded."""
-    loading = any(worker.lane == Lane.BATCH and worker.state == "loading" for worker in pool.workers())
-    return patiently(lambda: ready_in(Lane.BATCH, pool.workers())[0], PATIENCE_S if loading else EXPIRY_S)
+@dataclass(frozen=True)
+class ListedTask:
+    task: Task
+    snapshot: Snapshot
+
+    @property
+    def id(self) -> int:
+        return self.snapshot.state.id
 
 
-@dataclass
-class Annotation:
-    api: Api
-    pool: Pool
-    project_id: int
-    overwrite: bool = False
+class BulkRun:
+    """Label Studio is the record of what is done, so a run can be stopped at any point and started again."""
 
-    def __post_init__(self) -> None:
-        self.config = config = parse_config(self.api.project(self.project_id)["label_config"])
-        has_phrases = any(Outputs(config, source).queries() for source in config.sources)
-        if not has_phrases and not any(control.labels_from_data for control in config.controls):
-            raise InputError(
-                "The project has no labels to detect. Add labels to an output control, or remove model_skip."
-            )
-        self.version = batch_worker(self.pool).version
+    def __init__(
+        self, api: Api, pool: Pool, project_id: int, identity: Identity, *, overwrite: bool = False, videos: bool = True
+    ) -> None:
+        self._api, self._pool, self._project_id, self._identity = api, pool, project_id, identity
+        self._overwrite, self._videos = overwrite, videos
+        self._stored = StoredPredictions(api, project_id)
+        self._delivery = Delivery(Claims(pool.redis, project_id), self._stored, identity.version)
+        self._config_checked_at, self._checking_config = time.monotonic(), threading.Lock()
 
     def task_ids(self, view_id: int | None, after: int, limit: int | None) -> list[int]:
-        filters = [] if self.overwrite else [predicted_by(self.version, present=False)]
-        ids = [
-            task["id"]
-            for task in self.api.tasks(self.project_id, *filters, include="id", size=1000)
-            if task["id"] > after
-        ]
-        return (ids if view_id is None else sorted(self.api.ids_in_view(self.project_id, view_id).intersection(ids)))[
-            :limit
-        ]
+        """The tasks that lack a current prediction, or all of them if they are to be overwritten."""
+        filters = [] if self._overwrite else [predicted_by(self._identity.version, present=False)]
+        listed = self._api.tasks(self._project_id, *filters, include="id", size=1000)
+        ids = [task["id"] for task in listed if task["id"] > after]
+        if view_id is not None:
+            ids = sorted(self._api.ids_in_view(self._project_id, view_id).intersection(ids))
+        return ids[:limit]
 
-    def run(self, task_ids: list[int], run: Run) -> Iterator[Outcome[Task]]:
-        run.total = len(task_ids)
-        store = Store(self.api, self.project_id, self.version, self.overwrite)
-        lane = Lane.VIDEO if any(source.tag == "video" for source in self.config.sources) else Lane.BATCH
-        return stored(stream(self.pool, self._tasks(task_ids), self._predict, lane), store, run)
+    def run(self, task_ids: list[int], progress: Progress) -> Iterator[Outcome[ListedTask, Prediction | None]]:
+        """Yields each task once its prediction is stored, or it has failed."""
+        progress.total = len(task_ids)
+        has_video = self._videos and any(source.tag == "video" for source in self._identity.config.sources)
+        lane = Lane.VIDEO if has_video else Lane.BATCH
+        with showing(self._pool.redis, progress):
+            for outcome in stream(self._pool, self._listed(task_ids), self._predict_and_store, lane):
+                if isinstance(outcome.error, _FATAL):
+                    raise outcome.error
+                progress.done += 1
+                progress.failed += outcome.error is not None
+                yield outcome
+        retry_during_outage(self._remove_extras)
 
-    def _tasks(self, task_ids: list[int]) -> Iterator[Task]:
+    def _listed(self, task_ids: list[int]) -> Iterator[ListedTask]:
         for start in range(0, len(task_ids), _TASKS_PER_PAGE):
-            page = partial(self.api.page, self.project_id, among=task_ids[start : start + _TASKS_PER_PAGE])
-            yield from msgspec.convert(patiently(page), list[Task])
+            yield from retry_during_outage(partial(self._read_page, task_ids[start : start + _TASKS_PER_PAGE]))
+
+    def _read_page(self, task_ids: list[int]) -> list[ListedTask]:
+        read_at, states = self._delivery.claims.now(), self._stored.states(task_ids)
+        tasks = self._api.page(self._project_id, among=task_ids)
+        return [ListedTask(msgspec.convert(task, Task), Snapshot(states[task["id"]], read_at)) for task in tasks]
+
+    def _predict_and_store(self, listed: ListedTask) -> Prediction | None:
+        if not self._overwrite and retry_during_outage(lambda: self._was_done_by_others(listed)):
+            return None
+        if (prediction := self._predict(listed.task)) is None:
+            return None
+        retry_during_outage(self._check_config)
+        store = partial(self._delivery.store, listed.id, prediction, listed.snapshot, overwrite=self._overwrite)
+        retry_during_outage(store)
+        return prediction
+
+    def _was_done_by_others(self, listed: ListedTask) -> bool:
+        """Since the run began. This only saves work, because `store` would find out too."""
+        version = self._identity.version
+        if listed.snapshot.state.has(version):
+            return True
+        state = self._delivery.claims.receipt(listed.id) and self._stored.state(listed.id)
+        return bool(state and state.has(version))
 
     def _predict(self, task: Task) -> Prediction | None:
-        planner = Planner(self.config, task, self.project_id)
-        parts = [self._finish(call) for call in (planner.preannotation(Urgency.BULK), *planner.discoveries()) if call]
-        return (
-            as_prediction([result for part in parts for result in part.result], parts[0].model_version)
-            if parts
-            else None
-        )
+        planner = self._identity.planner(task, self._project_id)
+        detect, discoveries = planner.preannotation(), planner.discoveries() if self._videos else []
+        if not detect and not discoveries:
+            return None
+        results: list[Result] = []
+        if detect:
+            results += retry_during_outage(lambda: self._pool.run(detect, Urgency.BULK, TASK_TIMEOUT_S)).results
+        for discovery in discoveries:
+            results += self._discover(discovery)
+        return as_prediction(results, self._identity.version)
 
-    def _finish(self, call: Call) -> Prediction:
+    def _discover(self, request: Discover) -> list[Result]:
         """A video takes many jobs, each of which goes on where the last one stopped."""
-        while (prediction := patiently(lambda: run_prediction(self.pool, call))) is None:
-            pass
-        return prediction
+        while True:
+            reply = retry_during_outage(lambda: self._pool.run(request, Urgency.BULK, TASK_TIMEOUT_S))
+            if reply.is_finished:
+                return reply.results
+
+    def _check_config(self) -> None:
+        """A run may take hours, and must not go on storing labels that the project no longer has."""
+        with self._checking_config:
+            if time.monotonic() - self._config_checked_at < _CHECK_CONFIG_EVERY_S:
+                return
+            label_config = self._api.project(self._project_id)["label_config"]
+            if identity_of(label_config, self._identity.models).version != self._identity.version:
+                raise ChangedError("The project's labels or their settings changed during the run. Start it again.")
+            self._config_checked_at = time.monotonic()
+
+    def _remove_extras(self) -> None:
+        """There can be some after a restart of Redis, from a front without an API key, or from an older release."""
+        for state in self._stored.tasks_with_ours(more_than=1):
+            self._delivery.remove_extras(state.id)

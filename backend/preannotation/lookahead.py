@@ -4,6 +4,8 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from queue import Full, Queue
 
 import msgspec
@@ -11,80 +13,120 @@ from cachetools import TTLCache
 
 from backend.errors import SamdinoError, presentable
 from backend.jobs.planning import Planner
-from backend.label_studio.api.client import Api, predicted_by, where
-from backend.label_studio.config.parsing import parse_config
-from backend.label_studio.protocol import Task
+from backend.jobs.requests import Detect, Embed, Prepare
+from backend.label_studio.api.client import Api, where
+from backend.label_studio.protocol import Task, as_prediction
 from backend.pool.client import Pool
 from backend.pool.messages import Urgency
-from backend.server.naming_searches import NamingSearches
-from backend.server.predictions import Predictions
+from backend.preannotation.claims import Claims
+from backend.preannotation.delivery import Delivery
+from backend.preannotation.identity import identity_of
+from backend.preannotation.stored_predictions import StoredPredictions
+from backend.threads import in_background
+from model_adapters.names import ModelPair
 
 log = logging.getLogger(__name__)
 
-WARM_UP_TIMEOUT_S = 120
+_PREPARING_S = 120
 _REPEAT_AFTER_S = 15
 _MAX_HINTS = 8
+_MAX_STORING = 64
+
+
+def prepare_clicks(pool: Pool, planner: Planner, *, is_open: bool) -> None:
+    """Make the first click on a task fast. Whatever fails here is reported by that click."""
+    with suppress(SamdinoError):
+        for request in planner.click_preparations():
+            # On an open task, the search for naming clicks shares its detection with the pre-annotation.
+            when_open = Urgency.SOON if isinstance(request, Embed) else Urgency.NOW
+            with suppress(SamdinoError):  # One lane may be absent.
+                pool.send(request, when_open if is_open else Urgency.AHEAD, _PREPARING_S)
+
+
+@dataclass(frozen=True)
+class _Hint:
+    project_id: int
+    after_task: int
 
 
 class Lookahead:
     """A hint is two numbers. The rest is read from Label Studio, so a forged one can only waste a little work."""
 
-    def __init__(
-        self,
-        pool: Pool,
-        api: Api,
-        predictions: Predictions,
-        naming: NamingSearches,
-        version: Callable[[], str],
-        depth: int,
-    ) -> None:
-        self._pool, self._api, self._predictions, self._version = pool, api, predictions, version
-        self._naming = naming
+    def __init__(self, pool: Pool, api: Api, models: Callable[[], ModelPair], depth: int) -> None:
+        self._pool, self._api, self._models = pool, api, models
         self._depth = depth if api.access.has_key else 0
-        self._hints: Queue[tuple[int, int]] = Queue(_MAX_HINTS)
-        self._recent: TTLCache[tuple[int, int], bool] = TTLCache(1024, _REPEAT_AFTER_S)
+        self._hints: Queue[_Hint] = Queue(_MAX_HINTS)
+        self._queued: set[_Hint] = set()
+        self._recent: TTLCache[tuple[_Hint, str], bool] = TTLCache(1024, _REPEAT_AFTER_S)
+        self._storing: set[tuple[int, str]] = set()
+        """The tasks whose predictions are being made in order to be stored, each with the version."""
         self._lock = threading.Lock()
         threading.Thread(target=self._serve, name="lookahead", daemon=True).start()
 
-    def hint(self, project_id: int | None, after_task: int | None = None) -> None:
-        """Somebody is at work in this project, at or before this task. Returns at once."""
+    def hint(self, project_id: int | None, after_task: int | None = None, *, version: str | None = None) -> None:
+        """Somebody is at work in this project, at or before this task. Returns at once.
+
+        A hint with the project's version is ignored if it repeats a recent one, as it does with every click.
+        """
         if project_id is None or not self._depth:
             return
+        hint = _Hint(project_id, after_task or 0)
         with self._lock, suppress(Full):
-            if (hint := (project_id, after_task or 0)) not in self._recent:
-                self._hints.put_nowait(hint)
-                self._recent[hint] = True
+            if hint in self._queued or (hint, version) in self._recent:
+                return
+            self._hints.put_nowait(hint)
+            self._queued.add(hint)
+            if version:
+                self._recent[hint, version] = True
 
     def _serve(self) -> None:
         while True:
             hint = self._hints.get()
+            with self._lock:
+                self._queued.discard(hint)
             try:
-                self._prepare(*hint)
+                self._prepare(hint.project_id, hint.after_task)
             except Exception as error:  # Opening the task meets the same error, and reports it.
-                log.debug("Could not look ahead in project %d. %s", hint[0], presentable(error))
+                log.debug("Could not look ahead in project %d. %s", hint.project_id, presentable(error))
 
     def _prepare(self, project_id: int, after_task: int) -> None:
-        untouched = where("total_annotations", "equal", 0), where("cancelled_annotations", "equal", 0)
-        tasks = msgspec.convert(
-            self._api.page(project_id, where("id", "greater", after_task), *untouched, size=self._depth), list[Task]
-        )
-        if not tasks:
-            return
-        project, version = self._api.project(project_id), self._version()
-        config = parse_config(project["label_config"])
-        unpredicted = self._api.page(
-            project_id, predicted_by(version, present=False), among=[task.id or 0 for task in tasks], include="id"
-        )
+        project = self._api.project(project_id)
+        identity = identity_of(project["label_config"], self._models())
+        stored = StoredPredictions(self._api, project_id)
+        delivery = Delivery(Claims(self._pool.redis, project_id), stored, identity.version)
+        annotators = project["maximum_annotations"]
+        wants_work = where("total_annotations", "less", annotators), where("cancelled_annotations", "equal", 0)
+        tasks = self._api.page(project_id, where("id", "greater", after_task), *wants_work, size=self._depth)
+        states = stored.states([task["id"] for task in tasks])
         for task in tasks:
             with suppress(SamdinoError):
-                planner = Planner(config, task, project_id)
-                for search in planner.naming_searches(Urgency.AHEAD):
-                    self._naming.start(search)
-                if (
-                    project["show_collab_predictions"]
-                    and {"id": task.id} in unpredicted
-                    and (call := planner.preannotation(Urgency.AHEAD))
-                ):
-                    self._predictions.start(call, task.id, version)
-                for call in planner.warm_ups(Urgency.AHEAD):
-                    self._pool.send(call, WARM_UP_TIMEOUT_S)
+                planner, state = identity.planner(msgspec.convert(task, Task), project_id), states[task["id"]]
+                is_wanted = project["show_collab_predictions"] and not state.has(identity.version)
+                if is_wanted and (detect := planner.preannotation()):
+                    if state.ours or annotators > 1:
+                        # Label Studio would show a stale prediction without asking us. And if two annotators opened
+                        # the task together, each would need a copy of their own.
+                        self._store_later(delivery, state.id, detect)
+                    else:
+                        self._pool.send(Prepare(detect), Urgency.AHEAD, _PREPARING_S)
+            with suppress(SamdinoError):
+                prepare_clicks(self._pool, identity.planner(msgspec.convert(task, Task), project_id), is_open=False)
+        if annotators > 1 and after_task:
+            in_background(partial(delivery.remove_extras, after_task))
+
+    def _store_later(self, delivery: Delivery, task_id: int, detect: Detect) -> None:
+        key = (task_id, delivery.version)
+        if key in self._storing or len(self._storing) >= _MAX_STORING:
+            return
+        reply = self._pool.submit(detect, Urgency.AHEAD, _PREPARING_S)
+
+        def store() -> None:
+            try:
+                delivery.store(task_id, as_prediction(reply.result().results, delivery.version))
+            except Exception as error:
+                log.debug("Could not prepare task %d. %s", task_id, presentable(error))
+            finally:
+                self._storing.discard(key)
+
+        self._storing.add(key)
+        in_background(store)

@@ -1,87 +1,110 @@
-"""Storing exactly one prediction per task, although Label Studio keeps every one that it is sent."""
+"""Reading and changing the predictions that Label Studio has stored."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from threading import Lock
 
 import msgspec
 
-from backend.errors import LabelStudioDownError, LabelStudioError
-from backend.jobs.requests import VERSION_PREFIX
-from backend.jobs.streaming import patiently
 from backend.label_studio.api.client import Api, Json, NotFoundError, predicted_by, where
 from backend.label_studio.protocol import Prediction
+from backend.preannotation.identity import VERSION_PREFIX, is_ours
 
-_SETTLE_S = 2
+# Label Studio applies the same list of fields to each annotation.
+_FIELDS = "id,created_at,overlap,is_labeled,predictions,annotations,drafts,parent_prediction,was_cancelled"
+_TASKS_PER_PAGE = 20
+
+
+class StoredPrediction(msgspec.Struct):
+    id: int
+    model_version: str | None = None
+
+
+class _Annotation(msgspec.Struct):
+    parent_prediction: int | None = None
+    was_cancelled: bool = False
+
+
+class _Draft(msgspec.Struct):
+    annotation: int | None = None
+    """The annotation that it edits, if any."""
+
+
+class TaskState(msgspec.Struct):
+    """What delivery needs to know about a task."""
+
+    id: int
+    created_at: str = ""
+    overlap: int = 1
+    is_labeled: bool = False
+    predictions: list[StoredPrediction] = []
+    annotations: list[_Annotation] = []
+    drafts: list[_Draft] = []
+
+    @property
+    def ours(self) -> list[StoredPrediction]:
+        """Oldest first."""
+        return sorted((one for one in self.predictions if is_ours(one.model_version)), key=lambda one: one.id)
+
+    def has(self, version: str) -> bool:
+        return any(one.model_version == version for one in self.predictions)
+
+    def was_annotated_from(self, prediction: StoredPrediction) -> bool:
+        return any(annotation.parent_prediction == prediction.id for annotation in self.annotations)
+
+    @property
+    def people_at_work(self) -> int:
+        return sum(draft.annotation is None for draft in self.drafts)
+
+    @property
+    def people_done(self) -> int:
+        return sum(not annotation.was_cancelled for annotation in self.annotations)
 
 
 @dataclass(frozen=True)
-class Store:
-    """No lock outlives a Redis restart, so every step can be repeated, and ties go to the oldest prediction."""
+class StoredPredictions:
+    """Those of one project."""
 
     api: Api
     project_id: int
-    version: str
-    overwrite: bool = False
+    _writing: Lock = field(default_factory=Lock)
+    """One write at a time, since Label Studio on SQLite fails when they overlap."""
 
-    def save(self, predictions: Mapping[int, Prediction]) -> dict[int, LabelStudioError]:
-        """Give the refusal for each task whose prediction Label Studio would not take."""
-        left, refused = dict(predictions), dict[int, LabelStudioError]()
+    def state(self, task_id: int) -> TaskState | None:
+        """None if the project has no such task."""
+        tasks = self.api.page(self.project_id, among=[task_id], include=_FIELDS)
+        return msgspec.convert(tasks[0], TaskState) if tasks else None
 
-        def save_the_rest() -> None:
-            for task_id, ours in self._to_write(list(left)).items():
-                try:
-                    self._write(task_id, left[task_id], ours)
-                except LabelStudioDownError:
-                    time.sleep(_SETTLE_S)  # It may still be at work on the call whose reply was lost.
-                    raise
-                except LabelStudioError as error:
-                    refused[task_id] = error
-                del left[task_id]
+    def states(self, task_ids: Sequence[int]) -> dict[int, TaskState]:
+        """Only the tasks that have predictions of ours are read. The others get an empty state."""
+        tasks = self.api.page(self.project_id, _has_ours(), among=task_ids, include=_FIELDS)
+        empty = {task_id: TaskState(task_id) for task_id in task_ids}
+        return empty | {task["id"]: msgspec.convert(task, TaskState) for task in tasks}
 
-        patiently(save_the_rest)
-        return refused
+    def tasks_with_ours(self, *, more_than: int) -> Iterator[TaskState]:
+        filters = _has_ours(), where("total_predictions", "greater", more_than)
+        for task in self.api.tasks(self.project_id, *filters, include=_FIELDS, size=_TASKS_PER_PAGE):
+            if len((state := msgspec.convert(task, TaskState)).ours) > more_than:
+                yield state
 
-    def remove_duplicates(self) -> None:
-        """Mend what a write that raced with another, or with Label Studio itself, has left."""
-        filters = predicted_by(self.version, present=True), where("total_predictions", "greater", 1)
-        for task in self.api.tasks(self.project_id, *filters, include="id,predictions", size=20):
-            current = sorted(one["id"] for one in task["predictions"] if one["model_version"] == self.version)
-            _delete(self.api, current[1:])
+    def read(self, prediction_id: int) -> Prediction:
+        stored = self.api.call("GET", f"/api/predictions/{prediction_id}/")
+        return Prediction(stored["result"], stored["score"], stored["model_version"])
 
-    def _to_write(self, task_ids: list[int]) -> dict[int, list[int]]:
-        """The tasks that need their prediction, each with the ids of those of ours that it replaces."""
-        if not self.overwrite:
-            lacking = self.api.page(
-                self.project_id, predicted_by(self.version, present=False), among=task_ids, include="id"
-            )
-            return {task["id"]: [] for task in lacking}
-        return {
-            task["id"]: _ours(task) for task in self.api.page(self.project_id, among=task_ids, include="id,predictions")
-        }
-
-    def _write(self, task_id: int, prediction: Prediction, replaced: list[int]) -> None:
-        if replaced:
-            # Changed in place, so that the task is never without one, and annotations keep their link to it.
-            self.api.call("PATCH", f"/api/predictions/{replaced[0]}/", prediction)
-            _delete(self.api, replaced[1:])
-        else:
-            # Not the bulk import: it silently drops whatever its validator dislikes, such as a shared <Labels>.
+    def add(self, task_id: int, prediction: Prediction) -> None:
+        # Not the bulk import: it silently drops whatever its validator dislikes, such as a shared <Labels>.
+        with self._writing:
             self.api.call("POST", "/api/predictions/", {"task": task_id, **msgspec.structs.asdict(prediction)})
 
+    def replace(self, prediction_id: int, prediction: Prediction) -> None:
+        with self._writing:
+            self.api.call("PATCH", f"/api/predictions/{prediction_id}/", prediction)
 
-def delete_our_predictions(api: Api, project_id: int) -> None:
-    """They are made again as each task is opened."""
-    for task in api.tasks(project_id, where("total_predictions", "greater", 0), include="id,predictions", size=20):
-        _delete(api, _ours(task))
-
-
-def _ours(task: Json) -> list[int]:
-    return sorted(one["id"] for one in task["predictions"] if (one["model_version"] or "").startswith(VERSION_PREFIX))
+    def delete(self, prediction_id: int) -> None:
+        with self._writing, suppress(NotFoundError):
+            self.api.call("DELETE", f"/api/predictions/{prediction_id}/")
 
 
-def _delete(api: Api, prediction_ids: list[int]) -> None:
-    for prediction_id in prediction_ids:
-        with suppress(NotFoundError):
-            api.call("DELETE", f"/api/predictions/{prediction_id}/")
+def _has_ours() -> Json:
+    return predicted_by(VERSION_PREFIX, present=True)

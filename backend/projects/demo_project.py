@@ -13,7 +13,7 @@ from backend.label_studio.config.targets import Outputs
 from backend.label_studio.editor.regions import stored_regions
 from backend.local_paths import as_text, read_image_file
 from backend.media.download import Downloader
-from backend.preannotation.stored_predictions import delete_our_predictions
+from backend.preannotation.stored_predictions import StoredPredictions
 from backend.projects.transfer.importing import only_image
 from backend.projects.transfer.known_images import KnownImages, digest_of
 
@@ -61,7 +61,11 @@ def set_labels(api: Api, project: Json, labels: Sequence[str]) -> list[str]:
     wanted = list(dict.fromkeys([*(label for label in present if label in (*labels, *kept)), *labels]))
     if wanted != present:
         # First, so that a run which is stopped in between leaves no pre-annotation with the old labels.
-        delete_our_predictions(api, project["id"])
+        stored = StoredPredictions(api, project["id"])
+        for task in stored.tasks_with_ours(more_than=0):
+            for prediction in task.ours:
+                if not task.was_annotated_from(prediction):
+                    stored.delete(prediction.id)
         xml = with_labels(project["label_config"], wanted)
         api.call("PATCH", f"/api/projects/{project['id']}/", {"label_config": xml})
     return kept

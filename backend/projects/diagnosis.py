@@ -7,15 +7,15 @@ from typing import NamedTuple
 import msgspec
 
 from backend.errors import InputError, LabelStudioError, SamdinoError
-from backend.jobs.planning import Planner
+from backend.jobs.planning import Planner, task_images
 from backend.label_studio.api.client import Api, ForbiddenError, Json
 from backend.label_studio.config.parsing import Config, Source, parse_config
 from backend.label_studio.config.targets import Outputs
 from backend.label_studio.protocol import Entry, Task
 from backend.media.images import decode_image
 from backend.media.location import described
-from backend.pool.messages import Lane
-from backend.pool.presence import ready_in
+from backend.pool.messages import Lane, Urgency
+from backend.pool.presence import pool_models, ready_in
 from backend.projects.connection import export_warning, find_backend, find_webhook, local_address_refusal, takes_webhook
 from backend.settings import Settings
 from backend.wiring import label_studio_api, media_downloader, pool_client
@@ -93,7 +93,7 @@ def check_project(settings: Settings, project_id: int) -> Iterator[Finding]:
         if not (tasks := api.page(project_id, size=1)):
             raise InputError("The project has no tasks. Import an image, and run this again.")
         task = msgspec.convert(tasks[0], Task)
-        media = Planner(config, task, project_id).images(source)[0][0]
+        media = task_images(source, task, project_id)[0][0]
         data = media_downloader(settings, api.access).image_file(media)
         width, height = decode_image(data, described(media.url)).size
         yield Finding(link, f"task {task.id}, {width}x{height}")
@@ -105,9 +105,10 @@ def check_project(settings: Settings, project_id: int) -> Iterator[Finding]:
         )
         if "errors" in reply:
             # Label Studio keeps the backend's message to itself.
-            call = Planner(config, task, project_id).interactive(msgspec.convert(context["result"], list[Entry]))
-            if call:
-                pool_client(settings).run(call, settings.predict_timeout)
+            pool = pool_client(settings)
+            planner = Planner(config, task, project_id, lambda: pool_models(pool.workers()))
+            if click := planner.interactive(msgspec.convert(context["result"], list[Entry])):
+                pool.run(click, Urgency.NOW, settings.predict_timeout)
             raise SamdinoError(
                 "A click works in the pool, but not through Label Studio. See the latest errors in `samdino status`."
             )

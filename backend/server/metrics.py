@@ -68,7 +68,9 @@ class Metrics(Collector):
         for worker in state.workers:
             ready.add_metric([worker.lane, worker.slot], int(worker.state == "ready"))
         yield ready
-        waiting = GaugeMetricFamily("samdino_queue_jobs", "Jobs that no worker has taken yet.", labels=["lane"])
+        waiting = GaugeMetricFamily(
+            "samdino_queue_jobs", "Jobs that wait for a file or for their turn.", labels=["lane"]
+        )
         for lane, length in state.waiting.items():
             waiting.add_metric([lane], length)
         yield waiting

@@ -15,6 +15,7 @@ from backend.errors import InputError
 from backend.label_studio.config.parsing import parse_config
 from backend.label_studio.protocol import PredictRequest, parse
 from backend.logs import start_logging
+from backend.server.caller import Caller
 from backend.server.front import Front
 from backend.server.guards import admit, admit_peer, check_size
 from backend.server.routes import ROUTES, Answer, as_error, as_json
@@ -41,6 +42,10 @@ def _front() -> Front:
     return Front(_settings())
 
 
+def _caller() -> Caller:
+    return Caller(flask.request.headers.get("User-Agent") if flask.has_request_context() else None)
+
+
 class SamdinoModel(LabelStudioMLBase):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """1.0.9 takes `label_config` first. The git version takes `project_id` first, and then calls `setup`."""
@@ -50,9 +55,8 @@ class SamdinoModel(LabelStudioMLBase):
 
     def predict(self, tasks: list[Any], context: Any = None, **_: Any) -> list[Any]:
         request = {"tasks": tasks, "project": self._project, "label_config": self._xml, "params": {"context": context}}
-        return list(
-            msgspec.to_builtins(_front().predict(parse(msgspec.json.encode(request), PredictRequest))["results"])
-        )
+        reply = _front().predict(parse(msgspec.json.encode(request), PredictRequest), _caller())
+        return list(msgspec.to_builtins(reply["results"]))
 
 
 def create_app() -> Any:
@@ -71,7 +75,7 @@ def _answer() -> Answer:
         raise InputError("The request has no Content-Length. Send one.")
     check_size(request.path, request.content_length or 0)
     if request.path != "/predict":
-        return route.answer(_front(), request.get_data())
+        return route.answer(_front(), request.get_data(), _caller())
     asked = parse(request.get_data(), PredictRequest)
     parse_config(asked.label_config)  # Our messages name the fix, and those of the base class do not.
     model = SamdinoModel(project_id=asked.project, label_config=asked.label_config)

@@ -1,87 +1,221 @@
-"""Answering a predict without a context in time: with what is done, and the rest left to the backlog."""
+"""Answering a predict request without a context: an opened task, or Label Studio's "Retrieve predictions"."""
 
+import logging
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
-from backend.errors import SamdinoError, UnavailableError
-from backend.jobs.planning import Planner
-from backend.jobs.streaming import stream
-from backend.label_studio.config.parsing import parse_config
-from backend.label_studio.protocol import Prediction, PredictRequest, Task
+from backend.cancellation import Cancellation
+from backend.errors import AbandonedError, LabelStudioError, presentable
+from backend.jobs.requests import Regions
+from backend.jobs.streaming import TASK_TIMEOUT_S, stream
+from backend.label_studio.api.client import Api
+from backend.label_studio.protocol import Prediction, Task, as_prediction
+from backend.pool.activity import Progress, report_problem
 from backend.pool.client import Pool
-from backend.pool.messages import Urgency
-from backend.server.backlog import Backlog
-from backend.server.predictions import STORING_S, Pending, Predictions
+from backend.pool.messages import Lane, Urgency
+from backend.pool.presence import ready_in
+from backend.preannotation.bulk_run import BulkRun
+from backend.preannotation.claims import Claims
+from backend.preannotation.delivery import Delivery
+from backend.preannotation.identity import Identity
+from backend.preannotation.lookahead import prepare_clicks
+from backend.preannotation.stored_predictions import StoredPredictions
+from backend.server.caller import Caller
+from backend.threads import in_background
+
+log = logging.getLogger(__name__)
 
 _NOTHING: list[Any] = []
-"""Makes Label Studio ask again later, where `{"result": []}` would be stored as "no objects here"."""
+"""Label Studio stores nothing for this. It would store `{"result": []}` as "no objects here", and not ask again."""
+_IN_THE_BACKGROUND = "The rest are being finished and imported in the background."
+_background_runs = threading.BoundedSemaphore(64)
 
 
+@dataclass
 class Preannotating:
-    def __init__(self, request: PredictRequest, version: str, predictions: Predictions, backlog: Backlog) -> None:
-        self._config, self._project_id, self._tasks = (
-            parse_config(request.label_config),
-            request.project_id,
-            request.tasks,
-        )
-        self._version, self._predictions, self._backlog = version, predictions, backlog
-        self._started: dict[int, Pending] = {}
-        self.is_an_opened_task = len(request.tasks) == 1
-        self.problems: list[tuple[Task, str]] = []
+    """The answer to one request."""
 
-    def planner(self, task: Task) -> Planner:
-        return Planner(self._config, task, self._project_id)
+    pool: Pool
+    api: Api
+    identity: Identity
+    project_id: int | None
+    timeout_s: float
+    caller: Caller
+    problems: list[tuple[int | None, str]] = field(default_factory=list)
+    """Each with the id of its task."""
 
-    def within(self, pool: Pool, timeout_s: float) -> list[Any]:
-        """One entry for each task. Raises only if every task failed."""
-        deadline, tasks = time.monotonic() + timeout_s, self._tasks
-        held = [self._backlog.holds(self._project_id, task) for task in tasks]
-        left = {index for index in range(len(tasks)) if self.is_an_opened_task or not held[index]}
-        done: dict[int, Prediction] = {}
-        errors: dict[int, SamdinoError] = {}
-        for outcome in stream(pool, sorted(left), self._predict_now):
-            if outcome:
-                left.remove(outcome.item)
-                if outcome.error:
-                    errors[outcome.item] = outcome.error
-                elif outcome.prediction:
-                    done[outcome.item] = outcome.prediction
-            if time.monotonic() >= deadline:
-                break
+    def __post_init__(self) -> None:
+        self._deadline = time.monotonic() + self.timeout_s
+
+    def opened_task(self, task: Task) -> Any:
+        """The task's entry in the reply."""
+        planner = self.identity.planner(task, self.project_id)
+        try:
+            detect = planner.preannotation()
+            # Sent before the task is claimed, so that two requests for one task share the work.
+            reply = self.pool.submit(detect, Urgency.NOW, TASK_TIMEOUT_S) if detect else None
+        finally:
+            prepare_clicks(self.pool, planner, is_open=True)
+        if reply is None:
+            return _NOTHING
+        try:
+            if self._will_be_stored(task):
+                prediction = self._delivery(self.caller).reply_to_opened(task, lambda: self._in_time(reply))
+            else:
+                prediction = self._in_time(reply)
+        except TimeoutError:
+            self._report_late(task.id, 1, 1, self._store_when_done(task, reply))
+            return _NOTHING
+        except Exception:
+            reply.cancel()
+            raise
+        reply.cancel()  # It is still under way if Label Studio turned out to have the prediction already.
+        return prediction or _NOTHING
+
+    def many_tasks(self, tasks: list[Task]) -> list[Any]:
+        """One entry for each task."""
+        if not self.identity.has_searches or all(source.tag == "video" for source in self.identity.config.sources):
+            return [_NOTHING] * len(tasks)
+        ready_in(Lane.BATCH, self.pool.workers())
+        if self._can_store(tasks[0]):
+            self._store_all([task.id for task in tasks if task.id is not None])
+            return [_NOTHING] * len(tasks)
+        return self._reply_with_all(tasks)
+
+    def _store_all(self, task_ids: list[int]) -> None:
+        """Through the API and not in the reply, so that each prediction shows at once and replaces a stale one."""
+        assert self.project_id is not None
+        run = BulkRun(self.api, self.pool, self.project_id, self.identity, videos=False)
+        progress, failures = Progress(self.project_id, "retrieve"), list[tuple[int | None, str]]()
+        answered = threading.Event()
+
+        def work() -> None:
+            for outcome in run.run(task_ids, progress):
+                if outcome.error and answered.is_set():
+                    self._report_now(outcome.item.id, str(outcome.error))
+                elif outcome.error:
+                    failures.append((outcome.item.id, str(outcome.error)))
+            if answered.is_set():
+                log.info("Finished %d tasks of project %d in the background.", progress.done, progress.project)
+
+        if (running := self._in_background(work, answered)) is None:
+            self._report_late(task_ids[0], len(task_ids), len(task_ids), is_continued=False)
+            return
+        try:
+            self.caller.wait(running, self._deadline - time.monotonic())
+        except TimeoutError:
+            self._report_late(task_ids[0], len(task_ids) - progress.done, len(task_ids), is_continued=True)
+        finally:
+            answered.set()
+            self.problems[:0] = failures
+
+    def _reply_with_all(self, tasks: list[Task]) -> list[Any]:
+        """With what is done in time. Raises only if every task failed."""
+        delivery = self._delivery(self.caller) if self._will_be_stored(tasks[0]) else None
+        unwanted = Cancellation()
+        self.caller.when_cancelled(lambda: unwanted.cancel(AbandonedError("The caller has hung up.")))
+
+        def predict(index: int) -> Prediction | None:
+            unwanted.check()
+            if detect := self.identity.planner(tasks[index], self.project_id).preannotation():
+                regions = self.pool.run(detect, Urgency.BULK, TASK_TIMEOUT_S, unwanted)
+                return as_prediction(regions.results, self.identity.version)
+            return None
+
+        try:
+            outcomes = list(stream(self.pool, range(len(tasks)), predict, deadline=self._deadline))
+        finally:
+            unwanted.cancel(AbandonedError("The reply has been sent."))
+        self.caller.check()
+        errors = {outcome.item: outcome.error for outcome in outcomes if outcome.error}
         if len(errors) == len(tasks):
             raise errors[0]
+        self.problems += [(tasks[index].id, str(error)) for index, error in errors.items()]
+        if late := set(range(len(tasks))) - {outcome.item for outcome in outcomes}:
+            self._report_late(tasks[min(late)].id, len(late), len(tasks), is_continued=False)
+        entries: list[Any] = [_NOTHING] * len(tasks)
+        for outcome in outcomes:
+            task_id = tasks[outcome.item].id
+            if outcome.value and (
+                not delivery or not task_id or delivery.claim_for_batch_reply(task_id, len(outcomes))
+            ):
+                entries[outcome.item] = outcome.value
+        return entries
 
-        # The backlog has the time to wait for a worker or a queue server that is restarting.
-        left |= {index for index, error in errors.items() if isinstance(error, UnavailableError)}
-        self.problems = [(tasks[index], str(error)) for index, error in errors.items() if index not in left]
-        if rest := [tasks[index] for index in sorted(left)]:
-            what_next = self._backlog.take(self._project_id, rest, self._version, self._predict_later)
-            self.problems.append(
-                (rest[0], f"{len(rest)} of {len(tasks)} tasks were not done in {timeout_s:g} s. {what_next}")
-            )
-        ours = {
-            index
-            for index in done
-            if self._predictions.hand_over(self._started[index])
-            and self._backlog.claim_for_reply(self._project_id, tasks[index], held[index])
-        }
-        if self.is_an_opened_task and done and not ours:
-            time.sleep(STORING_S)  # Then the editor gets the other request's prediction with either reply.
-        self._started.clear()
-        return [done[index] if index in ours else _NOTHING for index in range(len(tasks))]
+    def _store_when_done(self, task: Task, reply: Future[Regions]) -> bool:
+        """Gives False if that cannot be done. Then the job is dropped."""
 
-    def _predict_now(self, index: int) -> Prediction | None:
-        if (
-            pending := self._start(self._tasks[index], Urgency.NOW if self.is_an_opened_task else Urgency.BULK)
-        ) is None:
+        def store() -> None:
+            assert task.id is not None
+            delivery.store(task.id, as_prediction(reply.result().results, self.identity.version))
+
+        if self._can_store(task):
+            delivery, answered = self._delivery(Cancellation()), threading.Event()
+            answered.set()
+            if self._in_background(store, answered):
+                return True
+        reply.cancel()
+        return False
+
+    def _in_background(self, work: Callable[[], None], answered: threading.Event) -> Future[None] | None:
+        """None if too much is running there already."""
+
+        def run() -> None:
+            try:
+                work()
+            except Exception as error:
+                if answered.is_set():  # Otherwise the request is still there to report it.
+                    self._report_now(None, f"{presentable(error)} `samdino annotate` does the remaining tasks.")
+                raise
+            finally:
+                _background_runs.release()
+
+        return in_background(run) if _background_runs.acquire(blocking=False) else None
+
+    def _in_time(self, reply: Future[Regions]) -> Prediction:
+        regions = self.caller.wait(reply, self._deadline - time.monotonic())
+        return as_prediction(regions.results, self.identity.version)
+
+    def _will_be_stored(self, task: Task) -> bool:
+        return self.caller.is_label_studio and self.project_id is not None and task.id is not None
+
+    def _can_store(self, task: Task) -> bool:
+        """Whether the API key works, and opens the same Label Studio that is asking."""
+        if self._will_be_stored(task) and (stored := self._stored()) and task.id is not None:
+            with suppress(LabelStudioError):
+                state = stored.state(task.id)
+                return state is not None and state.created_at == task.created_at
+        return False
+
+    def _stored(self) -> StoredPredictions | None:
+        if self.project_id is None or not self.api.access.has_key:
             return None
-        self._started[index] = pending
-        return pending.future.result()
+        return StoredPredictions(self.api, self.project_id)
 
-    def _predict_later(self, task: Task) -> Prediction | None:
-        pending = self._start(task, Urgency.BULK)
-        return pending.future.result() if pending else None
+    def _delivery(self, caller: Cancellation) -> Delivery:
+        assert self.project_id is not None
+        return Delivery(Claims(self.pool.redis, self.project_id), self._stored(), self.identity.version, caller)
 
-    def _start(self, task: Task, urgency: Urgency) -> Pending | None:
-        call = self.planner(task).preannotation(urgency)
-        return self._predictions.start(call, task.id, self._version) if call else None
+    def _report_late(self, task_id: int | None, late: int, total: int, is_continued: bool) -> None:
+        if is_continued:
+            what_next = _IN_THE_BACKGROUND
+        elif self.api.access.has_key:
+            what_next = "Ask again for the rest, or run `samdino annotate`."
+        else:
+            what_next = (
+                "Set LABEL_STUDIO_API_KEY on the front to have the rest imported in the background, or ask again."
+            )
+        self.problems.append((task_id, f"{late} of {total} tasks were not done in {self.timeout_s:g} s. {what_next}"))
+
+    def _report_now(self, task_id: int | None, message: str) -> None:
+        report_problem(self.pool.redis, place_of(self.project_id, task_id), message)
+
+
+def place_of(project_id: int | None, task_id: int | None) -> str:
+    """Where a problem happened, as the status page shows it."""
+    return f"project {project_id or '-'}, task {task_id or '-'}"

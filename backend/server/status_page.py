@@ -19,6 +19,4 @@ def status_page(front: Front) -> str:
     ]
     tables.insert(3, Table("Latency", ("Request", "Latest answers", "Median", "95th percentile"), rows))
     parts = [html_page.table(table.title, table.columns, table.rows) for table in tables]
-    return html_page.page(
-        "samdino", [html_page.paragraph(f"{verdict} Model version: {front.version}"), *parts], refresh_s=5
-    )
+    return html_page.page("samdino", [html_page.paragraph(f"{verdict} Models: {front.models}"), *parts], refresh_s=5)

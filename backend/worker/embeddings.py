@@ -1,20 +1,20 @@
-"""An interactive worker's embeddings, kept within a byte budget."""
+"""Embedding images and their crops, and an interactive worker's cache of those."""
 
 import io
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import IO
 
 from cachetools import LRUCache
+from PIL.Image import Image
 
 from backend import limits
 from backend.media.download import Downloader
 from backend.media.images import decode_image
 from backend.media.location import Media, described
-from backend.worker.media_cache import FRESH_S, Fetched, fetch_if_changed
-from backend.worker.runtime.job import Assignment
-from backend.worker.runtime.model_thread import Ticket
-from backend.worker.shared_cache import SharedWork
+from backend.worker.media_cache import CachedFile, MediaCache
+from backend.worker.runtime.job import Job
+from backend.worker.shared_cache import SharedCache
 from model_adapters.geometry.clicks import ZOOM_FROM_PX
 from model_adapters.geometry.masks import PixelBox
 from model_adapters.geometry.sam_input import shrink_for_sam
@@ -23,8 +23,14 @@ from model_adapters.interfaces import SAM_GRID_CELLS, Embedding, Logits, Prompt,
 _STEPS_KEPT = 8
 
 
+def embed(segmenter: Segmenter, image: Image, window: PixelBox | None, job: Job) -> Embedding:
+    """Of the window, or of the whole image if there is none."""
+    pixels = shrink_for_sam(image.crop(window) if window else image)
+    return job.compute(lambda: segmenter.embed(pixels))
+
+
 @dataclass
-class View:
+class EmbeddedView:
     """The embedding of an image or of a crop, and the latest steps of the click chains on it."""
 
     embedding: Embedding
@@ -36,62 +42,46 @@ class View:
 
 
 @dataclass
-class Picture:
-    view: View
+class EmbeddedImage:
+    whole: EmbeddedView
     size_wh: tuple[int, int]
-    fetched: Fetched
     encoded: bytes
-    """The file, kept only if it is large enough for crops."""
-
-    @property
-    def nbytes(self) -> int:
-        return self.view.nbytes + len(self.encoded)
+    """The file, kept only if the image is large enough for crops."""
 
 
-class Embeddings:
-    """Called from job threads."""
+class EmbeddingCache:
+    """Images and crops share one budget of bytes."""
 
     def __init__(
         self, segmenter: Segmenter, downloader: Downloader, budget_bytes: int, count: Callable[[str], None]
     ) -> None:
-        self._segmenter, self._downloader, self._count = segmenter, downloader, count
-        self._entries = SharedWork(budget_bytes, lambda entry: entry.nbytes)
-        self._decoding = threading.Semaphore(2)  # A decoded image may take 600 MB.
+        self._segmenter, self._count = segmenter, count
+        self._entries = SharedCache(LRUCache(budget_bytes, _bytes_of))
+        self.images = MediaCache(self._entries, downloader, limits.IMAGE_MB, io.BytesIO, self._read)
 
-    def cached(self, media: Media) -> Picture | None:
-        return self._entries.cached(media.key)
+    def crop(self, media: Media, image: CachedFile[EmbeddedImage], window: PixelBox, job: Job) -> EmbeddedView:
+        def embed_crop(shared: Job) -> EmbeddedView:
+            view, _ = self._embed(media, image.value.encoded, window, shared)
+            return view
 
-    def picture(self, media: Media, job: Assignment, max_age_s: float = FRESH_S) -> Picture:
-        known = self.cached(media)
-        if known and known.fetched.is_fresh(media, max_age_s):
-            return known
-        return self._entries.make(media.key, job, lambda ticket: self._fetch(media, known, job, ticket))
+        return self._entries.get((image.digest, window), job, embed_crop)
 
-    def crop(self, media: Media, picture: Picture, window: PixelBox, job: Assignment) -> View:
-        key = (picture.fetched.digest, window)
-        return self._entries.cached(key) or self._entries.make(
-            key, job, lambda ticket: self._embed(media, picture.encoded, window, job, ticket)[0]
-        )
-
-    def _fetch(self, media: Media, known: Picture | None, job: Assignment, ticket: Ticket) -> Picture:
-        file = io.BytesIO()
-        fetched = fetch_if_changed(self._downloader, media, file, limits.IMAGE_MB, known.fetched if known else None)
-        if known and fetched is known.fetched:
-            return known
-        view, size_wh = self._embed(media, file.getvalue(), None, job, ticket)
-        return Picture(view, size_wh, fetched, file.getvalue() if max(size_wh) >= ZOOM_FROM_PX else b"")
+    def _read(self, media: Media, file: IO[bytes], job: Job) -> EmbeddedImage:
+        data = file.read()
+        view, size_wh = self._embed(media, data, None, job)
+        return EmbeddedImage(view, size_wh, data if max(size_wh) >= ZOOM_FROM_PX else b"")
 
     def _embed(
-        self, media: Media, data: bytes, window: PixelBox | None, job: Assignment, ticket: Ticket
-    ) -> tuple[View, tuple[int, int]]:
-        with self._decoding, job.suspecting(media.key):
+        self, media: Media, data: bytes, window: PixelBox | None, job: Job
+    ) -> tuple[EmbeddedView, tuple[int, int]]:
+        with job.working_on(media.key):
             image = decode_image(data, described(media.url))
-            size_wh, image = image.size, shrink_for_sam(image.crop(window) if window else image)
-
-        def embed() -> Embedding:
-            with job.suspecting(media.key):
-                return self._segmenter.embed(image)
-
-        embedding = job.models.submit(embed, ticket).result()
+            view = EmbeddedView(embed(self._segmenter, image, window, job))
         self._count("embeddings")
-        return View(embedding), size_wh
+        return view, image.size
+
+
+def _bytes_of(entry: CachedFile[EmbeddedImage] | EmbeddedView) -> int:
+    if isinstance(entry, EmbeddedView):
+        return entry.nbytes
+    return entry.value.whole.nbytes + len(entry.value.encoded)

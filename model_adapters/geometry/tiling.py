@@ -10,7 +10,7 @@ from PIL.Image import Image
 
 from model_adapters.geometry.boxes import areas, hull, overlaps, stack
 from model_adapters.geometry.masks import PixelBox
-from model_adapters.interfaces import Box, Detection, Detector
+from model_adapters.interfaces import Box, Detection, RunDetector
 
 MAX_TILES = 100
 _OVERLAP = 0.2
@@ -33,10 +33,10 @@ def tiles(size_wh: tuple[int, int], tile_px: int) -> list[PixelBox]:
 
 
 def detect_tiled(
-    detector: Detector, image: Image, phrases: Sequence[str], threshold: float, tile_px: int
+    detect: RunDetector, image: Image, phrases: Sequence[str], threshold: float, tile_px: int
 ) -> list[Detection]:
     """Candidates from the whole image and from each tile, with objects that a seam cuts put back together."""
-    whole = detector.detect(image, phrases, threshold)
+    whole = detect(image, phrases, threshold)
     pieces: list[Detection] = []
     if max(image.size) <= tile_px:
         return whole
@@ -44,7 +44,7 @@ def detect_tiled(
         edges = np.array(tile) / (image.size * 2)
         origin, extent = np.tile(edges[:2], 2), np.tile(edges[2:] - edges[:2], 2)
         is_seam = (edges > 0) & (edges < 1)
-        for found in detector.detect(image.crop(tile), phrases, threshold):
+        for found in detect(image.crop(tile), phrases, threshold):
             local = np.clip(found.box.xyxy, 0, 1)
             moved = replace(found, box=Box(*(origin + local * extent).tolist()))
             (pieces if (is_seam & (abs(local - (0, 0, 1, 1)) < _SEAM)).any() else whole).append(moved)

@@ -49,7 +49,7 @@ class GroundingDino(TransformersDetector):
     def detect(self, image: Image, phrases: Sequence[str], threshold: float) -> list[Detection]:
         found = []
         with inference(self.placement, autocast=True):
-            pixels = self.pixels(image)
+            pixels = self.pixels(image).to(self.placement.device)
             for caption in captions(self.processor.tokenizer, phrases, self.model.config.max_text_len):
                 output = self.model(
                     pixel_values=pixels, input_ids=torch.tensor([caption.token_ids], device=pixels.device)

@@ -1,5 +1,6 @@
 """OWL-ViT as a detector of phrases."""
 
+import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -23,10 +24,23 @@ class OwlVit(TransformersDetector):
 
     def detect(self, image: Image, phrases: Sequence[str], threshold: float) -> list[Detection]:
         with inference(self.placement, autocast=True):
-            feature_map, _ = self.model.image_embedder(self.pixels(image))
+            feature_map = self._feature_map(image)
             features = feature_map.flatten(1, 2)
             logits, _ = self.model.class_predictor(features, self._queries(tuple(phrases))[None])
             return best_phrases(self.model.box_predictor(features, feature_map)[0], logits[0], threshold)
+
+    def _feature_map(self, image: Image) -> Tensor:
+        """Nearly all of the work, and the same for any phrases. So typed text on an open task costs almost nothing."""
+        pixels = self.pixels(image)
+        key = hashlib.sha256(pixels.contiguous().numpy().data).digest()
+        if (feature_map := self._recent_features.get(key)) is None:
+            feature_map, _ = self.model.image_embedder(pixels.to(self.placement.device))
+            self._recent_features[key] = feature_map
+        return feature_map
+
+    @cached_property
+    def _recent_features(self) -> LRUCache[bytes, Tensor]:
+        return LRUCache(16)  # 2 MB each.
 
     @cached_property
     def _recent_queries(self) -> LRUCache[Any, Tensor]:

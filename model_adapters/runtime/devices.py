@@ -42,6 +42,11 @@ def precisions_of(device: str) -> tuple[str, ...]:
     return tuple(name for name in PRECISION_NAMES if name != "fp16" or device.startswith("cuda"))
 
 
+def placement_on(device: str, precision: str) -> Placement:
+    """For a precision that was chosen with another device in mind: fp32 takes its place if this one lacks it."""
+    return Placement(device, precision if precision in precisions_of(device) else "fp32")
+
+
 REFERENCE = Placement("cpu", "fp32")
 
 

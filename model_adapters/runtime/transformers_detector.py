@@ -24,7 +24,8 @@ class TransformersDetector:
         add_pauses(model, pause)
 
     def pixels(self, image: Image) -> Tensor:
-        return self.processor.image_processor(image, return_tensors="pt").pixel_values.to(self.placement.device)
+        """On the CPU."""
+        return self.processor.image_processor(image, return_tensors="pt").pixel_values
 
 
 def best_phrases(boxes_cxcywh: Tensor, logits: Tensor, threshold: float, first_phrase: int = 0) -> list[Detection]:

@@ -9,15 +9,18 @@ from backend.label_studio.config.templates import label_config
 from tests.benchmarks.detection import LABELS
 from tests.benchmarks.harness import SIZES, resident_mb, spread
 from tests.support.bodies import point
-from tests.support.label_studio import LEGACY_TOKEN, LabelStudio
+from tests.support.label_studio import LEGACY_TOKEN, LabelStudio, copy_database, empty_database
 from tests.support.pictures import disc, encoded
-from tests.support.processes import ROOT, Backend, is_running
+from tests.support.processes import Backend, is_running
+from tests.support.stand_ins import stand_in_variables
 
 TASKS, SECONDS_PER_TASK = 8, 10
 
 
 @contextmanager
 def _connected(bench, **variables):
+    if not (bench.folder / "label-studio").exists():
+        copy_database(empty_database(), bench.folder / "label-studio")
     with (
         LabelStudio(bench.folder / "label-studio") as studio,
         Backend(LABEL_STUDIO_URL=studio.url, LABEL_STUDIO_API_KEY=LEGACY_TOKEN, **variables) as up,
@@ -32,7 +35,7 @@ def run(bench):
 
 
 def bulk_memory(bench):
-    with _connected(bench, PYTHONPATH=ROOT / "tests/support/hooks", LIGHT_MODELS=1) as (studio, up):
+    with _connected(bench, **stand_in_variables(bench.folder)) as (studio, up):
         for count in (1000, 10_000):
             _bulk_memory(bench, studio, up, count)
 

@@ -14,9 +14,10 @@ from backend.pool.client import Pool
 from model_adapters.geometry.masks import mask_iou
 from tests.support.bodies import pixels
 from tests.support.editor import Editor
-from tests.support.label_studio import Client, executable
+from tests.support.label_studio import Client, copy_database, empty_database, executable
 from tests.support.pictures import disc, encoded
 from tests.support.processes import OWLVIT, ROOT, Process, environment, free_port, need, wait_for
+from tests.support.stand_ins import stand_in_variables
 
 VARIANTS = ("gpu", "existing", "mac")
 
@@ -82,8 +83,7 @@ def test_every_variant_is_valid_and_safe(folder, variants):
         assert "user" in service or service["build"]["target"] in ("front", "worker")
 
 
-@pytest.mark.slow
-def test_the_services_run_as_local_processes_and_answer_a_click(folder, label_studio, browser, tmp_path):
+def test_the_services_run_as_local_processes_and_answer_a_click(folder, browser, tmp_path):
     secrets, ports = init_env(folder), {port: str(free_port()) for port in ("8080", "9090", "6379")}
     with (folder / ".env").open("a") as file:
         file.write(f"SAMDINO_DETECTOR={OWLVIT}\n")
@@ -98,12 +98,13 @@ def test_the_services_run_as_local_processes_and_answer_a_click(folder, label_st
     services["label-studio"]["command"] += ["--internal-host", "127.0.0.1"]
     services["redis"]["command"] += ["--bind", "127.0.0.1"]
     need(shutil.which("redis-server"), "redis-server")
-    label_studio.copy_schema_to(tmp_path / "data")
+    copy_database(empty_database(), tmp_path / "data", with_rows=False)
 
     def variables(name):
         path = f"{Path(sys.executable).parent}:{executable().parent}:{environment()['PATH']}"
         return {key: value for key, value in services[name]["environment"].items() if value is not None} | {
-            "PATH": path
+            "PATH": path,
+            **stand_in_variables(tmp_path),
         }
 
     def is_healthy(name):
@@ -135,7 +136,7 @@ def test_the_services_run_as_local_processes_and_answer_a_click(folder, label_st
             start(name)
         start("video")  # As --scale video=2 would.
         for name in ("interactive", "batch", "video"):
-            wait_for(lambda name=name: is_healthy(name), 300, every_s=1)
+            wait_for(lambda name=name: is_healthy(name), 300, every_s=0.2)
         assert len({worker.slot for worker in Pool(variables("front")["REDIS_URL"]).workers()}) == 4
 
         client, (image, truth) = Client(f"http://127.0.0.1:{ports['8080']}", secrets["LABEL_STUDIO_API_KEY"]), disc()

@@ -29,9 +29,9 @@ def diagnosis(connected, project, **variables):
 
 
 def test_connect_creates_a_project_and_can_be_run_twice(label_studio, connected):
-    runs = [connected.run("connect", "--create", "Pets & <co>", "--labels", 'cat, "dog"') for _ in range(2)]
-    (project,) = {int(re.search(r"/projects/(\d+)/", run.stdout)[1]) for run in runs}
-    assert connected.run("connect", "--project", project).returncode == 0
+    runs = [connected.run_here("connect", "--create", "Pets & <co>", "--labels", 'cat, "dog"') for _ in range(2)]
+    (project,) = {int(re.search(r"/projects/(\d+)/", run.output)[1]) for run in runs}
+    assert connected.run_here("connect", "--project", project).returncode == 0
 
     (backend,) = label_studio.call("GET", f"/api/ml?project={project}")
     (webhook,) = label_studio.call("GET", f"/api/webhooks?project={project}")
@@ -51,17 +51,19 @@ def test_connect_hands_over_basic_auth(label_studio, connected, project):
     }
     del variables["SAMDINO_PORT"]
     with Backend(command="serve", **variables) as guarded:
-        assert guarded.run("connect", "--project", project).returncode == 0
-        assert guarded.run("doctor", "--project", project).returncode == 0
+        assert guarded.run_here("connect", "--project", project).returncode == 0
+        assert guarded.run_here("doctor", "--project", project).returncode == 0
     assert len(label_studio.call("GET", f"/api/webhooks?project={project}")) == 1
 
 
 def test_connect_says_when_label_studio_cannot_reach_the_backend(connected, project):
-    assert "cannot reach the backend" in connected.run("connect", "--project", project, "--port", free_port()).stderr
+    assert (
+        "cannot reach the backend" in connected.run_here("connect", "--project", project, "--port", free_port()).error
+    )
 
 
 def test_a_sound_project_passes_every_link(connected, project):
-    done = connected.run("doctor", "--project", project)
+    done = connected.run_here("doctor", "--project", project)
     links = [
         "Queue",
         "Workers",
@@ -75,7 +77,7 @@ def test_a_sound_project_passes_every_link(connected, project):
         "Image",
         "Click",
     ]
-    assert (done.returncode, re.findall(r"^ok +([\w ]+):", done.stdout, re.MULTILINE)) == (0, links)
+    assert (done.returncode, re.findall(r"^ok +([\w ]+):", done.output, re.MULTILINE)) == (0, links)
 
 
 def test_connect_and_doctor_say_when_label_studios_export_would_lose_objects(label_studio, connected, command):
@@ -112,7 +114,6 @@ def test_label_studio_and_token_faults_are_named(connected, project, media):
 
 
 @pytest.mark.parametrize("setting", ["ML_BLOCK_LOCAL_IP", "SSRF_PROTECTION_ENABLED"])
-@pytest.mark.slow
 def test_each_local_address_setting_is_named_and_a_half_made_connection_is_mended(
     label_studio, another_label_studio, connected, setting
 ):
@@ -120,10 +121,11 @@ def test_each_local_address_setting_is_named_and_a_half_made_connection_is_mende
     with another_label_studio(**{setting: "true"}) as strict:
         there = {"LABEL_STUDIO_URL": strict.url, "LABEL_STUDIO_API_KEY": LEGACY_TOKEN}
         assert re.findall(r"(\w+)=false", diagnosis(connected, project, **there)) == [setting]
-        assert f"{setting}=false" in connected.run("connect", "--project", project, **there).stderr
+        assert f"{setting}=false" in connected.run_here("connect", "--project", project, **there).error
     with another_label_studio() as mended:
         assert (
-            connected.run("connect", "--project", project, **there | {"LABEL_STUDIO_URL": mended.url}).returncode == 0
+            connected.run_here("connect", "--project", project, **there | {"LABEL_STUDIO_URL": mended.url}).returncode
+            == 0
         )
         assert [len(mended.call("GET", f"/api/{what}?project={project}")) for what in ("ml", "webhooks")] == [1, 1]
         assert mended.call("GET", f"/api/projects/{project}")["model_version"] == "samdino"
@@ -162,7 +164,6 @@ def test_a_worker_without_the_token_is_found_by_the_click(label_studio, backend)
     )
 
 
-@pytest.mark.slow
 def test_without_a_project_the_doctor_tries_the_devices():
     done = samdino("doctor", "--port", free_port())
     assert re.search(

@@ -6,9 +6,9 @@ import pytest
 
 from backend.cli.demo import SAMPLES, prepare_project, sample_photos
 from backend.datasets.sets import read_image_folder
-from backend.jobs.streaming import in_background
 from backend.label_studio.editor.regions import read_regions
 from backend.settings import Settings
+from backend.threads import in_background
 from backend.wiring import label_studio_api
 from tests.support.pictures import PHOTOS
 from tests.support.released import region, released_config
@@ -16,9 +16,8 @@ from tests.support.released import region, released_config
 
 @pytest.fixture
 def demo(label_studio, connected):
-    settings = Settings(port=connected.port, LABEL_STUDIO_URL=label_studio.url, LABEL_STUDIO_API_KEY=label_studio.token)
-
-    def run(folder, labels=None):
+    def run(folder, labels=None, up=connected):
+        settings = Settings(port=up.port, LABEL_STUDIO_URL=label_studio.url, LABEL_STUDIO_API_KEY=label_studio.token)
         photos = sample_photos() if folder == SAMPLES else read_image_folder(folder)
         # On a thread, because Playwright keeps an event loop running on this one.
         return in_background(
@@ -39,8 +38,8 @@ def labels_of(label_studio, project, control="polygon"):
     return label_studio.call("GET", f"/api/projects/{project}")["parsed_label_config"][control]["labels"]
 
 
-def test_it_opens_on_a_photo_with_good_regions_and_a_helmet_to_click(demo, editor):
-    editor.open(demo(SAMPLES))
+def test_it_opens_on_a_photo_with_good_regions_and_a_helmet_to_click(demo, editor, real_backend):
+    editor.open(demo(SAMPLES, up=real_backend))
     assert editor.shown_labels() == ["person", "rocket"]
     editor.pick_tool("KeyPoint")
     assert [one.label for one in read_regions(editor.click(80, 88))] == ["helmet"]

@@ -27,9 +27,9 @@ def released(output, *labels):
     return released_config(output).replace(LABEL_TAGS, tags)
 
 
-def test_a_photo_is_pre_annotated_clicked_refined_and_exported(label_studio, connected, editor):
+def test_a_photo_is_pre_annotated_clicked_refined_and_exported(label_studio, real_backend, editor):
     xml = released("Brush", "spoon", "saucer")
-    project = label_studio.project(xml, connected)
+    project = label_studio.project(xml, real_backend)
     editor.open(project, label_studio.upload(project, "my coffee é.jpg", (PHOTOS / "coffee.jpg").read_bytes()))
     assert "spoon" in editor.page.locator(".lsf-outliner-item").first.inner_text()
     assert len(label_studio.tasks(project)[0]["predictions"]) == 1
@@ -88,11 +88,11 @@ def test_each_kind_of_output_is_drawn_and_survives_export(label_studio, connecte
         assert [results[0]["value"][key] for key in ("width", "height")] == pytest.approx([141 / 6, 141 / 4], abs=1)
 
 
-def test_a_box_on_a_turned_photo_and_typed_text_give_regions(label_studio, connected, editor):
+def test_a_box_on_a_turned_photo_and_typed_text_give_regions(label_studio, real_backend, editor):
     xml = released("Brush", "giraffe", "spoon", "cup").replace(
         "</View>", '<TextArea name="text" toName="image" showSubmitButton="true"/></View>'
     )
-    project = label_studio.project(xml, connected)
+    project = label_studio.project(xml, real_backend)
     editor.open(project, label_studio.upload(project, "turned.jpg", stored_with_orientation(photo("coffee"), 6)))
     editor.pick_tool("Rectangle")
     editor.pick_label("cup")

@@ -14,10 +14,10 @@ def row(output, label):
     return next(" ".join(line.split()) for line in output.splitlines() if line.startswith(f"{label} "))
 
 
-def test_a_threshold_is_proposed_reported_and_applied(label_studio, connected, media, browser, tmp_path):
+def test_a_threshold_is_proposed_reported_and_applied(label_studio, real_backend, media, browser, tmp_path):
     xml = config("RectangleLabels", ["spoon", "<b>fork</b>"], 'model_score_threshold="0,9"', "\n  <!-- ours -->\n")
     project = label_studio.project(xml)
-    urls = [media.add(f"{n}.jpg", encoded(photo("coffee").resize((600 - 9 * n, 400)), "JPEG")) for n in range(12)]
+    urls = [media.add(f"{n}.jpg", encoded(photo("coffee").resize((600 - 9 * (n % 2), 400)), "JPEG")) for n in range(12)]
     tasks = label_studio.add_tasks(project, [{"image": url} for url in urls])
     spoon = {
         "from_name": "out",
@@ -32,7 +32,7 @@ def test_a_threshold_is_proposed_reported_and_applied(label_studio, connected, m
     label_studio.call("POST", f"/api/tasks/{tasks[10]}/annotations", {"result": [], "was_cancelled": True})
     stored = label_studio.call("GET", f"/api/projects/{project}")["label_config"]
 
-    done = connected.run("evaluate", "--project", project, "--apply", "--report", tmp_path / "out.html")
+    done = real_backend.run("evaluate", "--project", project, "--apply", "--report", tmp_path / "out.html")
 
     assert done.returncode == 0, done.stdout + done.stderr
     proposed = re.fullmatch(
@@ -51,7 +51,7 @@ def test_a_threshold_is_proposed_reported_and_applied(label_studio, connected, m
     page.close()
 
 
-def test_a_coco_file_is_scored_with_masks_and_a_missing_image_is_named(backend, tmp_path):
+def test_a_coco_file_is_scored_with_masks_and_a_missing_image_is_named(real_backend, tmp_path):
     (tmp_path / "images").mkdir()
     (tmp_path / "images/coffee.jpg").write_bytes((PHOTOS / "coffee.jpg").read_bytes())
     outline = [400, 70, 422, 70, 405, 150, 385, 235, 405, 280, 385, 320, 345, 323, 325, 285, 335, 245, 378, 222]
@@ -65,7 +65,7 @@ def test_a_coco_file_is_scored_with_masks_and_a_missing_image_is_named(backend, 
     }
     (tmp_path / "instances.json").write_text(json.dumps(coco))
 
-    done = backend.run("evaluate", "--coco", tmp_path / "instances.json")
+    done = real_backend.run("evaluate", "--coco", tmp_path / "instances.json")
 
     *_, recall, _, mask_iou = map(float, row(done.stdout, "spoon").split()[1:7])
     assert (done.returncode, recall, mask_iou > 0.6) == (1, 1, True)

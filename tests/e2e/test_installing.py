@@ -11,8 +11,10 @@ import pytest
 from model_adapters.geometry.masks import mask_iou
 from tests.support.bodies import pixels, point, request
 from tests.support.editor import Editor
+from tests.support.label_studio import copy_database, empty_database
 from tests.support.pictures import PHOTOS, data_uri, disc
 from tests.support.processes import OWLVIT, ROOT, SAM, Backend, Process, environment, free_port, is_running, wait_for
+from tests.support.stand_ins import stand_in_variables
 
 
 def run(*command, cwd=None):
@@ -29,7 +31,7 @@ def venv(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_outside_the_checkout_serves_without_a_network(source, venv, tmp_path, media):
     from model_adapters.hub import locate
 
@@ -54,6 +56,8 @@ def test_an_install_outside_the_checkout_serves_without_a_network(source, venv, 
     assert run(venv / "bin/python", "-c", "import backend; print(backend.__file__)", cwd=tmp_path)[1].startswith(
         str(site)
     )
+    if source == "git":  # It holds the same files as the wheel, which is run below.
+        return
     with Backend(program=[venv / "bin/samdino"], cwd=tmp_path, HF_ENDPOINT=media.url) as up:
         image, truth = disc()
         assert mask_iou(pixels(up.results(request(data_uri(image), [point(50, 50)]))), truth) > 0.95
@@ -64,14 +68,18 @@ def test_an_install_outside_the_checkout_serves_without_a_network(source, venv, 
     assert media.requests == []
 
 
-def test_the_demo_leads_straight_to_a_click(label_studio, browser, tmp_path):
+def test_the_demo_leads_straight_to_a_click(browser, tmp_path):
     (images := tmp_path / "my photos").mkdir()
     (images / "coffee é.JPG").write_bytes((PHOTOS / "coffee.jpg").read_bytes())
-    label_studio.copy_schema_to(tmp_path / "data")
+    copy_database(empty_database(), tmp_path / "data", with_rows=False)
     options = (
         f"--port {free_port()} --label-studio-port {free_port()} --data-dir {tmp_path / 'data'} --detector {OWLVIT}"
     )
-    with Process(["make", "demo", f"IMAGES={images}", "LABELS=spoon,tea cup", f"ARGS={options}"], cwd=ROOT) as demo:
+    with Process(
+        ["make", "demo", f"IMAGES={images}", "LABELS=spoon,tea cup", f"ARGS={options}"],
+        cwd=ROOT,
+        **stand_in_variables(tmp_path),
+    ) as demo:
         demo.wait_for_log("click an object")
         url, project, email, password = re.search(
             r"Open (\S+)/projects/(\d+)/\S+\nLog in as (\S+) with the password (\S+)", demo.log

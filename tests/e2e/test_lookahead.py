@@ -5,27 +5,14 @@ import pytest
 from backend.label_studio.config.templates import label_config
 from tests.support.bodies import point
 from tests.support.pictures import disc, encoded
-from tests.support.processes import VERSION, wait_for
+from tests.support.processes import wait_for
+
+BALLS = label_config("boxes", ["ball"])
 
 
-def settle(connected):
-    """Wait until the workers have been idle for a heartbeat."""
-    wait_for(
-        lambda: (
-            len(
-                {
-                    connected.counter("batch", "busy_seconds") + connected.counter("interactive", "busy_seconds")
-                    for _ in range(2)
-                }
-            )
-            == 1
-        )
-    )
-
-
-@pytest.mark.parametrize("preannotated", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("preannotated", [False, True])
 def test_in_the_label_stream_the_next_task_is_ready(label_studio, connected, media, preannotated):
-    project = label_studio.project(label_config("boxes", ["ball"]))
+    project = label_studio.project(BALLS)
     tasks = label_studio.add_tasks(
         project, [{"image": media.add(f"{n}.png", encoded(disc(shade=n)[0]))} for n in range(7)]
     )
@@ -33,15 +20,15 @@ def test_in_the_label_stream_the_next_task_is_ready(label_studio, connected, med
         label_studio.call(
             "POST",
             f"/api/projects/{project}/import/predictions",
-            [{"task": task, "result": [], "model_version": VERSION} for task in tasks],
+            [{"task": task, "result": [], "model_version": connected.version_for(BALLS)} for task in tasks],
         )
-    assert connected.run("connect", "--project", project).returncode == 0
+    assert connected.run_here("connect", "--project", project).returncode == 0
     (backend,) = label_studio.call("GET", f"/api/ml?project={project}")
 
     assert label_studio.call("GET", f"/api/projects/{project}/next")["id"] == tasks[0]
     label_studio.call("POST", f"/api/tasks/{tasks[0]}/annotations", {"result": []})
-    wait_for(lambda: media.count("3.png"))
-    settle(connected)
+    wait_for(lambda: media.count("3.png") >= (1 if preannotated else 2))
+    wait_for(lambda: not connected.pool.redis.keys("rq:job:*"))
     fetches, misses = media.count("1.png"), connected.counter("interactive", "cache_misses")
 
     opened = label_studio.call("GET", f"/api/projects/{project}/next")

@@ -36,7 +36,7 @@ def test_the_manuals_commands_work(label_studio, connected, tmp_path, monkeypatc
 
 
 def test_a_folder_of_photos_becomes_a_set_that_torchvision_loads(
-    label_studio, connected, editor, tmp_path, monkeypatch
+    label_studio, real_backend, editor, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     (folder := tmp_path / "photos").mkdir()
@@ -48,9 +48,9 @@ def test_a_folder_of_photos_becomes_a_set_that_torchvision_loads(
     def run(text):
         nonlocal project
         for line in re.findall(r"^samdino (.*)", text, re.MULTILINE):
-            done = connected.run(*shlex.split(line.replace("--project 1", f"--project {project}")))
-            assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
-            project = project or int(re.search(r"Created project (\d+)", done.stdout)[1])
+            done = real_backend.run_here(*shlex.split(line.replace("--project 1", f"--project {project}")))
+            assert done.returncode == 0, f"{line}\n{done.output}{done.error}"
+            project = project or int(re.search(r"Created project (\d+)", done.output)[1])
 
     run(before_labelling)
     editor.open(project)

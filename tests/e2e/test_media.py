@@ -11,22 +11,22 @@ from backend.media.download import Downloader
 from backend.media.location import locate
 from tests.support.bodies import config, recorded
 from tests.support.label_studio import LEGACY_TOKEN
-from tests.support.pictures import encoded, photo
+from tests.support.pictures import disc, encoded
 
-CAT = encoded(photo("cat"), "JPEG")
+BALL = encoded(disc()[0], "JPEG")
 
 
 @pytest.fixture
 def project(label_studio, media):
     """With a Local Files storage, and two S3 buckets on a server of ours: one signed, one proxied."""
-    project = label_studio.project(config("RectangleLabels", ["cat"]))
+    project = label_studio.project(config("RectangleLabels", ["ball"]))
     (folder := label_studio.document_root / "pics").mkdir(exist_ok=True)
     for name in ("truck.jpg", "sp ace+é.jpg"):
-        (folder / name).write_bytes(CAT)
+        (folder / name).write_bytes(BALL)
     label_studio.call("POST", "/api/storages/localfiles", {"project": project, "path": str(folder)})
     for bucket in ("signed", "proxied"):
         media.add(bucket, b"")
-        media.add(f"{bucket}/dir/a b.jpg", lambda handler: handler.reply(200, CAT, **{"Content-Type": "image/jpeg"}))
+        media.add(f"{bucket}/dir/a b.jpg", lambda handler: handler.reply(200, BALL, **{"Content-Type": "image/jpeg"}))
         keys = {"aws_access_key_id": "key", "aws_secret_access_key": "secret", "region_name": "us-east-1"}
         label_studio.call(
             "POST",
@@ -39,15 +39,15 @@ def project(label_studio, media):
 def test_every_recorded_form_of_url_is_fetched(label_studio, connected, project, media):
     body = json.loads(
         json.dumps(recorded("predict-media-url-forms")).replace(
-            "https://media.example.com/truck.jpg", media.add("a.jpg", CAT)
+            "https://media.example.com/truck.jpg", media.add("a.jpg", BALL)
         )
     )
-    label_studio.upload(project, "sp ace.jpg", CAT)
+    label_studio.upload(project, "sp ace.jpg", BALL)
     label_studio.add_tasks(project, [task["data"] for task in body["tasks"][1:]])
     body |= {
         "tasks": label_studio.tasks(project),
         "project": f"{project}.1",
-        "label_config": config("RectangleLabels", ["cat"]),
+        "label_config": config("RectangleLabels", ["ball"]),
     }
 
     reply = connected.post(body).json()
@@ -60,11 +60,11 @@ def test_every_recorded_form_of_url_is_fetched(label_studio, connected, project,
 
 def test_a_legacy_token_works_and_none_is_explained(label_studio):
     project = label_studio.project(config())
-    label_studio.upload(project, "cat.jpg", CAT)
+    label_studio.upload(project, "cat.jpg", BALL)
     upload, file = locate(label_studio.tasks(project)[0]["data"]["image"], 1, project), io.BytesIO()
 
     Downloader(Access(label_studio.url, LEGACY_TOKEN), "", 10).fetch(upload, file.write, 1)
 
-    assert file.getvalue() == CAT
+    assert file.getvalue() == BALL
     with pytest.raises(MediaError, match="Set LABEL_STUDIO_API_KEY"):
         Downloader(Access(label_studio.url, None), "", 10).fetch(upload, file.write, 1)

@@ -4,21 +4,29 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
-from backend.label_studio.config.editing import with_thresholds
 from backend.label_studio.config.templates import label_config
 from model_adapters.geometry.boxes import ious
+from tests.support.hooks.stand_in_models import BLUE, GREEN, RED, YELLOW
 from tests.support.pictures import PHOTOS, disc, encoded
 
-LABELS = ["flag", "person", "helmet", "rocket", "badge", "pilot"]
-# In percent of the photo, in the order in which the test makes the regions.
+LABELS = ["flag", "ball", "block", "leaf", "badge", "pilot"]
+# In percent of the picture, in the order in which the test makes the regions.
 EXPECTED = [
-    ("pilot", (4, 3, 71, 100)),  # Pre-annotated as a person, then relabelled.
-    ("helmet", (54, 67, 100, 100)),  # Clicked.
-    ("rocket", (69, 0, 92, 57)),  # Typed.
+    ("pilot", (20, 5, 60, 55)),  # Pre-annotated as a ball, then relabelled.
+    ("block", (60, 70, 95, 95)),  # Clicked.
+    ("leaf", (70, 5, 92, 55)),  # Typed.
     ("badge", (25, 67, 41, 84)),  # Boxed, and given its label before it was accepted.
     ("flag", (2, 5, 14, 30)),  # Drawn by hand.
 ]
+
+
+def picture():
+    image = Image.new("RGB", (512, 512), "lightgrey")
+    for (_, box), colour in zip(EXPECTED, (RED, BLUE, GREEN, YELLOW), strict=False):
+        ImageDraw.Draw(image).rounded_rectangle([edge * 5.12 for edge in box], 20, colour)
+    return encoded(image)
 
 
 def make_regions(editor, template):
@@ -39,7 +47,7 @@ def make_regions(editor, template):
     editor.press("accept-suggestions")
 
     with editor.answered():
-        page.fill("[name=text]", "rocket")
+        page.fill("[name=text]", "leaf")
         page.press("[name=text]", "Enter")
     editor.press("accept-suggestions")
 
@@ -61,7 +69,7 @@ def make_regions(editor, template):
         for corner in ((2, 5), (14, 5), (14, 30), (2, 30), (2, 5)):
             page.mouse.move(*editor.at(*corner), steps=2)
             page.mouse.click(*editor.at(*corner))
-            page.wait_for_timeout(120)
+            editor.wait_for_paint()
     else:
         editor.drag(*((2, 5, 12, 25) if template == "boxes" else (3, 6, 10, 23)))
     page.wait_for_function(f"Htx.annotationStore.selected.regions.filter(r => r.labeling).length == {len(EXPECTED)}")
@@ -105,17 +113,18 @@ def assert_is_expected(objects):
         ("polygons", True),
         ("boxes", False),
         ("masks", True),
-        pytest.param("boxes", True, marks=pytest.mark.slow),
-        pytest.param("masks", False, marks=pytest.mark.slow),
+        ("boxes", True),
+        ("masks", False),
     ],
 )
 def test_each_object_is_exported_once_under_the_label_shown(
     label_studio, connected, editor, command, tmp_path, template, keep_label
 ):
-    only_the_person = {label: 0.3 if label == "person" else 1 for label in LABELS} | {"rocket": 0.3}
-    xml = with_thresholds(label_config(template, LABELS), only_the_person)
-    project = label_studio.project(xml.replace('"rocket"', '"rocket" model_skip="true"'), connected)
-    editor.open(project, label_studio.upload(project, "astronaut.jpg", (PHOTOS / "astronaut.jpg").read_bytes()))
+    xml = label_config(template, LABELS)
+    for label in ("block", "leaf"):
+        xml = xml.replace(f'"{label}"', f'"{label}" model_skip="true"')
+    project = label_studio.project(xml, connected)
+    editor.open(project, label_studio.upload(project, "shapes.png", picture()))
     if keep_label:
         editor.turn_on("continuousLabeling")
 

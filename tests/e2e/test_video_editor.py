@@ -12,7 +12,7 @@ from backend.label_studio.config.templates import label_config
 from backend.media.video import Video
 from model_adapters.geometry.boxes import ious
 from tests.support.editor import SELECTED
-from tests.support.pictures import clip, number_on, numbered, photo, rolling, shown_box
+from tests.support.pictures import clip, number_on, numbered, rolling, shown_box
 
 VIDEO = "objects.find(o => o.type == 'video')"
 NUMBERED = [numbered(index) for index in range(48)]
@@ -24,7 +24,7 @@ def video_config(labels, rate):
 
 def go_to(editor, frame):
     editor.state(f"{VIDEO}.setFrame({frame})")
-    editor.page.wait_for_timeout(200)
+    editor.wait_for_paint()
     editor.page.wait_for_function("!document.querySelector('video').seeking")
 
 
@@ -72,7 +72,6 @@ def test_a_drawn_box_becomes_a_track_that_can_be_corrected_and_exported(label_st
     assert ious(shown_box(sequence, 5), boxes["blue"][4]) > 0.75
 
 
-@pytest.mark.slow
 def test_typed_text_tracks_boxes_of_several_labels_without_changing_one(label_studio, connected, editor):
     """The editor gives the selected label to every track in a reply, and leaves a drawn box's label selected."""
     frames, boxes = rolling(3)
@@ -88,7 +87,7 @@ def test_typed_text_tracks_boxes_of_several_labels_without_changing_one(label_st
         with editor.page.expect_response(lambda response: "interactive-annotating" in response.url):
             editor.page.fill("[name=go]", text)
             editor.page.press("[name=go]", "Enter")
-        editor.page.wait_for_timeout(400)
+        editor.wait_for_reply_to_show()
         tracks = [one["value"] for one in editor.state("serializeAnnotation()") if one["type"] == "videorectangle"]
         return [(*one["labels"], one["sequence"][-1]["frame"]) for one in tracks]
 
@@ -137,14 +136,9 @@ def test_our_frames_are_the_ones_the_browser_shows(label_studio, editor, name, o
     assert abs(video.count(tag_rate or 24) - count) <= 1
 
 
-@pytest.mark.slow
 def test_annotate_tracks_each_object_once_including_one_that_enters_later(label_studio, connected):
-    frames = [Image.new("RGB", (640, 320), (120, 125, 120)) for _ in range(5)]
-    for index, frame in enumerate(frames):
-        frame.paste(photo("cat").resize((270, 180)), (10 + 8 * index, 60))
-        if index >= 1:
-            frame.paste(photo("coffee").crop((150, 0, 430, 320)).resize((210, 240)), (420 - 8 * index, 40))
-    project = label_studio.project(video_config(["cat", "cup"], 2))
+    frames, _ = rolling(5, red_hidden=[1])
+    project = label_studio.project(video_config(["block", "ball"], 2))
     label_studio.upload(project, "table.mp4", clip(frames, rate=2))
 
     done = connected.run("annotate", "--project", project)
@@ -155,4 +149,4 @@ def test_annotate_tracks_each_object_once_including_one_that_enters_later(label_
         (*one["value"]["labels"], one["value"]["sequence"][0]["frame"], one["value"]["sequence"][-1]["frame"])
         for one in prediction["result"]
     ]
-    assert sorted(spans) == [("cat", 1, 5), ("cup", 2, 5)]
+    assert sorted(spans) == [("ball", 2, 5), ("block", 1, 5)]

@@ -1,14 +1,12 @@
 """Clicks over HTTP, through the queue, on real weights."""
 
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from backend.label_studio.editor.regions import read_regions
-from backend.worker.media_cache import FRESH_S
 from model_adapters.geometry.masks import mask_iou
 from tests.support.bodies import RECORDED, box, brush_pixels, config, pixels, point, recorded, request
 from tests.support.media_server import MediaServer
@@ -56,11 +54,11 @@ def test_every_recorded_image_request_has_a_test():
 
 
 @pytest.mark.parametrize("name", ANSWERS)
-def test_a_recorded_request_gets_the_right_answer(backend, recorded_media, name):
+def test_a_recorded_request_gets_the_right_answer(real_backend, recorded_media, name):
     body = recorded_media(f"interactive-{name}")
     entries = body["params"]["context"]["result"]
 
-    results = backend.results(body)
+    results = real_backend.results(body)
 
     assert [(one["type"], one["from_name"], one["value"].get(one["type"], [None])[0]) for one in results] == ANSWERS[
         name
@@ -88,34 +86,34 @@ def test_a_recorded_request_gets_the_right_answer(backend, recorded_media, name)
         assert y < (found.top + found.bottom) / 2 < y + height
 
 
-def test_with_two_image_tags_the_clicked_one_is_used(backend, recorded_media):
+def test_with_two_image_tags_the_clicked_one_is_used(real_backend, recorded_media):
     body = recorded_media("interactive-two-image-tags")
-    assert "No control can hold a result on 'right'" in backend.post(body).json()["error"]
+    assert "No control can hold a result on 'right'" in real_backend.post(body).json()["error"]
 
     body["label_config"] = body["label_config"].replace(
         "</View></View>", '<PolygonLabels name="m" toName="right"><Label value="Car"/></PolygonLabels></View></View>'
     )
-    (result,) = backend.results(body)
+    (result,) = real_backend.results(body)
     assert (result["to_name"], result["original_width"], result["value"]["polygonlabels"]) == ("right", 480, ["Car"])
 
 
 @pytest.mark.parametrize("output", ["BrushLabels", "BitmaskLabels", "PolygonLabels", "VectorLabels"])
 @pytest.mark.parametrize("entry", [point(50, 50, (600, 400)), box(37, 31, 26, 38, (600, 400))], ids=["point", "box"])
-def test_a_prompt_gives_the_object_in_the_configs_own_shape(backend, output, entry):
-    results = backend.results(request(URI, [entry], config(output)))
+def test_a_prompt_gives_the_object_in_the_configs_own_shape(real_backend, output, entry):
+    results = real_backend.results(request(URI, [entry], config(output)))
     assert (results[0]["type"], results[0]["value"][output.lower()]) == (output.lower(), ["thing"])
     assert mask_iou(pixels(results), TRUTH) > 0.94
 
 
-def test_a_point_gives_a_rectangle(backend):
-    (region,) = read_regions(backend.results(request(URI, [point(50, 50)], config("RectangleLabels"))))
+def test_a_point_gives_a_rectangle(real_backend):
+    (region,) = read_regions(real_backend.results(request(URI, [point(50, 50)], config("RectangleLabels"))))
     assert np.multiply(region.box.xyxy, (600, 400, 600, 400)) == pytest.approx([230, 130, 371, 271], abs=2)
 
 
-def test_a_rotated_box_prompts_for_what_it_encloses(backend):
+def test_a_rotated_box_prompts_for_what_it_encloses(real_backend):
     turned = box(50, 50 - 99 / 4, 140 / 6, 140 / 4, (600, 400))
     turned["value"]["rotation"] = 45
-    assert mask_iou(pixels(backend.results(request(URI, [turned]))), TRUTH) > 0.9
+    assert mask_iou(pixels(real_backend.results(request(URI, [turned]))), TRUTH) > 0.9
 
 
 def test_a_repeat_click_does_not_download_and_opening_a_task_embeds_it(backend, media):
@@ -130,27 +128,15 @@ def test_a_repeat_click_does_not_download_and_opening_a_task_embeds_it(backend, 
     assert (media.count("a b#é.png"), backend.counter("interactive", "embeddings")) == (1, before + 1)
 
 
-def test_a_refinement_is_the_same_whether_or_not_its_steps_were_seen(backend, media):
+def test_a_refinement_is_the_same_whether_or_not_its_steps_were_seen(real_backend, media):
     clicks = [point(20, 70), point(75, 60), point(48, 35, positive=False), point(50, 90)]
     stepwise, at_once = (media.add(name, encoded(photo("coffee"))) for name in ("a.png", "b.png"))
     for count in range(1, 5):
-        (last,) = backend.results(request(stepwise, clicks[:count]))
-    assert backend.results(request(at_once, clicks))[0]["value"] == last["value"]
+        (last,) = real_backend.results(request(stepwise, clicks[:count]))
+    assert real_backend.results(request(at_once, clicks))[0]["value"] == last["value"]
 
 
-def test_a_superseded_click_is_dropped_and_the_newer_one_answered(backend, media):
-    url, clicks = (
-        media.add("a.png", lambda handler: (time.sleep(1), handler.reply(200, encoded(DISC)))),
-        [point(50, 50), point(52, 50)],
-    )
-    with ThreadPoolExecutor() as threads:
-        first = threads.submit(backend.results, request(url, clicks[:1]))
-        wait_for(lambda: media.requests)
-        second = backend.results(request(url, clicks))
-    assert (first.result(), len(second), media.count("a.png")) == ([], 1, 1)
-
-
-def test_two_projects_interleave_without_mixing(backend):
+def test_two_projects_interleave_without_mixing(real_backend):
     bodies = [
         request(URI, [point(50, 50, label=label)], config(output, [label]), f"{n}.1")
         for n, (output, label) in enumerate([("BrushLabels", "a"), ("PolygonLabels", "b")] * 10)
@@ -158,35 +144,27 @@ def test_two_projects_interleave_without_mixing(backend):
     for n, body in enumerate(bodies):
         body["params"]["context"]["result"][0]["id"] = f"person-{n}"
     with ThreadPoolExecutor(8) as threads:
-        answers = [results[0] for results in threads.map(backend.results, bodies)]
+        answers = [results[0] for results in threads.map(real_backend.results, bodies)]
     assert [one["value"][one["type"]] for one in answers] == [["a"], ["b"]] * 10
 
 
-def test_a_size_that_differs_from_the_editors_is_an_error(backend):
-    response = backend.post(request(URI, [point(50, 50, (400, 600))]))
+def test_a_size_that_differs_from_the_editors_is_an_error(real_backend):
+    response = real_backend.post(request(URI, [point(50, 50, (400, 600))]))
     assert response.status_code == 422
     assert "600x400 here but 400x600 in the editor" in response.json()["error"]
 
 
-def test_a_replaced_file_is_noticed_at_once_if_its_size_changed(backend, media):
-    url, (resized, truth) = media.add("resized.png", encoded(DISC)), disc((500, 500))
-    backend.results(request(url, [point(50, 50, (600, 400))]))
-    media.add("resized.png", encoded(resized))
-
-    assert mask_iou(pixels(backend.results(request(url, [point(50, 50, (500, 500))]))), truth) > 0.95
-
-
-def test_clicks_on_a_small_object_share_one_crop(backend, media):
+def test_clicks_on_a_small_object_share_one_crop(real_backend, media):
     image, truth = disc((4000, 3000), (0.3, 0.6), 30)
     url, clicks = media.add("large.jpg", encoded(image, "JPEG", quality=95)), [point(30, 60), point(30.2, 60.1)]
-    assert mask_iou(pixels(backend.results(request(url, clicks[:1]))), truth) > 0.92
-    before = backend.counter("interactive", "embeddings")
+    assert mask_iou(pixels(real_backend.results(request(url, clicks[:1]))), truth) > 0.92
+    before = real_backend.counter("interactive", "embeddings")
 
-    assert mask_iou(pixels(backend.results(request(url, clicks))), truth) > 0.9
-    assert (backend.counter("interactive", "embeddings"), media.count("large.jpg")) == (before, 1)
+    assert mask_iou(pixels(real_backend.results(request(url, clicks))), truth) > 0.9
+    assert (real_backend.counter("interactive", "embeddings"), media.count("large.jpg")) == (before, 1)
 
 
-def test_the_layout_of_label_studios_own_sam_configs_works(backend):
+def test_the_layout_of_label_studios_own_sam_configs_works(real_backend):
     """Brush, smart point and smart rectangle with one label, inside styled columns, with `smart` on labels too."""
     label = '<Label value="thing" smart= "true" showInline="true"/>'
     xml = (
@@ -197,19 +175,4 @@ def test_the_layout_of_label_studios_own_sam_configs_works(backend):
         '<View><Image name="image" value="$image" zoom="true"/></View></View>'
     )
     for entry in (point(50, 50) | {"from_name": "tag2"}, box(37, 31, 26, 38) | {"from_name": "tag3"}):
-        assert [one["from_name"] for one in backend.results(request(URI, [entry], xml))] == ["tag"]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def clicked_early(backend):
-    """A file that is clicked before the module's first test, so that its half minute passes while the others run."""
-    with MediaServer() as media:
-        body = request(media.add("redrawn.png", encoded(DISC)), [point(50, 50, (600, 400))])
-        backend.results(body)
-        yield media, body
-
-
-def test_a_replaced_file_of_the_same_size_is_noticed_soon(backend, clicked_early):
-    (media, body), (redrawn, truth) = clicked_early, disc(radius_px=120)
-    media.add("redrawn.png", encoded(redrawn))
-    wait_for(lambda: mask_iou(pixels(backend.results(body)), truth) > 0.95, FRESH_S + 10, every_s=2)
+        assert [one["from_name"] for one in real_backend.results(request(URI, [entry], xml))] == ["tag"]

@@ -7,7 +7,7 @@ import pytest
 from backend.pool.local import local_queue_url
 from tests.support.bodies import config, point, recorded, request
 from tests.support.pictures import data_uri, disc
-from tests.support.processes import ROOT, VERSION, Backend, environment, need, wait_for
+from tests.support.processes import ROOT, Backend, environment, need, wait_for
 
 URI = data_uri(disc()[0])
 
@@ -46,11 +46,12 @@ def test_two_projects_interleave_and_no_token_is_logged(plugin):
     assert "secret" not in plugin.log
 
 
-def test_it_reports_the_pools_version_and_our_own_errors(plugin):
-    wait_for(lambda: plugin.http.post("/setup", json=recorded("setup")).json() == {"model_version": VERSION}, 5)
+def test_it_reports_the_pools_version_and_our_own_errors(plugin, backend):
+    version = backend.version_for(config("RectangleLabels"))
+    wait_for(lambda: plugin.version_for(config("RectangleLabels")) == version, 5)
     assert (
         plugin.post(request(URI, label_config=config("RectangleLabels"))).json()["results"][0]["model_version"]
-        == VERSION
+        == version
     )
     assert plugin.http.post("/webhook", json=recorded("webhook-annotation-created")).status_code == 200
     assert plugin.http.post("/train", json={}).status_code == 404

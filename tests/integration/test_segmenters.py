@@ -132,7 +132,6 @@ def test_a_checkpoint_with_a_missing_or_wrong_config_is_explained(loader, checkp
 
 
 @pytest.mark.parametrize("size", ["small", "base-plus", "large"])
-@pytest.mark.slow
 def test_the_other_hub_sizes_work_by_name(loader, size):
     segmenter, (image, truth) = loader.segmenter(f"facebook/sam2.1-hiera-{size}", REFERENCE), disc()
     assert (

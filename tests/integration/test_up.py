@@ -12,6 +12,7 @@ from model_adapters.geometry.masks import mask_iou
 from tests.support.bodies import config, pixels, point, request
 from tests.support.pictures import data_uri, disc
 from tests.support.processes import ROOT, Backend, RedisServer, is_running, samdino, wait_for
+from tests.support.stand_ins import StandInBackend
 
 IMAGE, TRUTH = disc()
 CLICK = request(data_uri(IMAGE), [point(50, 50)])
@@ -58,7 +59,7 @@ def test_on_redis_with_mixed_devices_only_workers_import_torch_and_after_the_fal
         (prediction,) = up.post(
             request(data_uri(IMAGE), label_config=config("RectangleLabels", attributes='model_score_threshold="0"'))
         ).json()["results"]
-        assert prediction["model_version"] == "samdino:random-dino+sam2.1-hiera-tiny"
+        assert prediction["model_version"].startswith("samdino:random-dino+sam2.1-hiera-tiny:")
         assert prediction["result"]
 
         assert sorted(record.read_text().splitlines()) == sorted(
@@ -80,7 +81,6 @@ def test_on_redis_with_mixed_devices_only_workers_import_torch_and_after_the_fal
         assert not list(filter(is_running, family))
 
 
-@pytest.mark.slow
 def test_a_named_detector_that_cannot_load_is_an_error_and_clicks_still_work(tmp_path, checkpoint):
     with Backend(
         "--detector", tmp_path, "--segmenter", checkpoint, "--segmenter-config", "sam2.1_hiera_t", wait=False
@@ -99,13 +99,12 @@ def test_a_named_detector_that_cannot_load_is_an_error_and_clicks_still_work(tmp
 
 
 @pytest.mark.parametrize("when", ["loading", "ready"])
-@pytest.mark.slow
 def test_killed_outright_it_leaves_no_orphans_and_starts_again(when):
-    with Backend(wait=when == "ready") as up:
+    with StandInBackend(wait=when == "ready") as up:
         wait_for(lambda: len(up.family()) == 7)
         family = up.family()
         up.popen.kill()
         wait_for(lambda: not list(filter(is_running, family)), 20)
     if when == "ready":
-        with Backend(SAMDINO_PORT=up.port) as again:
+        with StandInBackend(SAMDINO_PORT=up.port) as again:
             assert up.http.post("/predict", json=CLICK).status_code == 200, again.log

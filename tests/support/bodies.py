@@ -45,7 +45,7 @@ def _entry(kind, value, size_wh, label):
     }
 
 
-def request(images, entries=None, label_config=None, project="1.1700000000"):
+def request(images, entries=None, label_config=None, project="999999.1700000000"):
     urls = [images] if isinstance(images, str) else images
     return {
         "tasks": [{"id": number, "data": {"image": url}} for number, url in enumerate(urls, 1)],

@@ -13,6 +13,10 @@ from tests.support.processes import need
 
 SELECTED = "Htx.annotationStore.selected"
 _TOOL = f"{SELECTED}.objects[0].getToolsManager().findSelectedTool()?.fullName"
+_NOTHING_COVERS_THE_CANVAS = """() => {
+    const stage = document.querySelector('.konvajs-content'), box = stage?.getBoundingClientRect();
+    return box?.width && stage.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
+}"""
 
 
 @contextmanager
@@ -55,7 +59,18 @@ class Editor:
         self.page.wait_for_function(
             f"window.Htx && {wanted} && !Htx.isLoading && {SELECTED}?.objects.every(o => o.isReady ?? true)"
         )
-        self.page.wait_for_timeout(700)  # The loading veil fades.
+        self.page.wait_for_function(_NOTHING_COVERS_THE_CANVAS)
+        self.wait_for_paint()
+
+    def wait_for_paint(self):
+        """Until the editor has drawn what it has been told so far."""
+        self.page.evaluate(
+            "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(done))))"
+        )
+
+    def wait_for_reply_to_show(self):
+        self.page.wait_for_function("!Htx.awaitingSuggestions")
+        self.wait_for_paint()
 
     def state(self, expression):
         return self.page.evaluate(f"{SELECTED}.{expression}")
@@ -112,7 +127,7 @@ class Editor:
             yield
         self.reply = reply.value.json()
         assert "errors" not in self.reply, self.reply
-        self.page.wait_for_timeout(400)
+        self.wait_for_reply_to_show()
 
     def click(self, x, y, *keys):
         with self.answered():
@@ -131,7 +146,7 @@ class Editor:
 
     def press(self, button):
         self.page.click(f"[data-testid=bottombar-{button}-button]")
-        self.page.wait_for_timeout(300)
+        self.wait_for_paint()
 
     def submit(self):
         with self.page.expect_response(

@@ -1,6 +1,9 @@
 """A real Label Studio, from the environment that `make test` gives it."""
 
+import fcntl
 import io
+import re
+import shutil
 import sqlite3
 import zipfile
 from contextlib import closing
@@ -16,6 +19,33 @@ EXECUTABLE = ROOT / ".venv-label-studio/bin/label-studio"
 
 def executable():
     return need(EXECUTABLE.exists() and EXECUTABLE, "Label Studio (.venv-label-studio)")
+
+
+def empty_database():
+    """A data folder with one user and no project. Making it takes half a minute, so it is kept beside Label Studio."""
+    folder = executable().parents[1] / "empty-database"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            shutil.rmtree(unfinished := folder.with_suffix(".unfinished"), ignore_errors=True)
+            LabelStudio(unfinished).stop()
+            unfinished.rename(folder)
+    return folder
+
+
+def copy_database(source_dir, data_dir, *, with_rows=True):
+    """Without rows, the copy has nobody in it."""
+    shutil.copytree(source_dir, data_dir, ignore=shutil.ignore_patterns("*.sqlite3*"))
+    with (
+        closing(sqlite3.connect(source_dir / "label_studio.sqlite3")) as source,
+        closing(sqlite3.connect(data_dir / "label_studio.sqlite3")) as copy,
+    ):
+        source.backup(copy)
+        for (table,) in copy.execute("select name from sqlite_master where type = 'table'").fetchall():
+            is_schema = table.startswith(("django_migrations", "django_content_type", "auth_permission", "core_async"))
+            if not with_rows and not is_schema:
+                copy.execute(f'delete from "{table}"')
+        copy.commit()
 
 
 class Client:
@@ -63,12 +93,35 @@ class Client:
         with zipfile.ZipFile(io.BytesIO(response.content)) as archive:
             return {name: archive.read(name) for name in archive.namelist()}
 
+    def next_task(self, project):
+        """What the label stream shows to this user."""
+        return self.call("GET", f"/api/projects/{project}/next")
+
+    def retrieve(self, project, tasks=None):
+        selected = {"all": False, "included": tasks} if tasks else {"all": True, "excluded": []}
+        self.call(
+            "POST", f"/api/dm/actions?id=retrieve_tasks_predictions&project={project}", {"selectedItems": selected}
+        )
+
+    def versions(self, project):
+        """Those of each task's predictions."""
+        return [sorted(one["model_version"] for one in task["predictions"]) for task in self.tasks(project)]
+
+    def colleague(self, email):
+        """Another user of the same organization."""
+        invitation = self.call("GET", "/api/invite")["token"]
+        with httpx.Client(base_url=self.url, trust_env=False) as browser:
+            page = browser.get(form := f"/user/signup/?token={invitation}").text
+            csrf = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page)[1]
+            browser.post(form, data={"email": email, "password": PASSWORD, "csrfmiddlewaretoken": csrf})
+            return Client(self.url, browser.get("/api/current-user/token").json()["token"])
+
     def annotate(self, task, results, **fields):
         return self.call("POST", f"/api/tasks/{task}/annotations", {"result": results, **fields})["id"]
 
 
 class LabelStudio(Process, Client):
-    def __init__(self, data_dir, wait=True, **variables):
+    def __init__(self, data_dir, **variables):
         port, self.data_dir = free_port(), data_dir
         Process.__init__(
             self,
@@ -76,24 +129,7 @@ class LabelStudio(Process, Client):
             **(server_variables(EMAIL, PASSWORD, LEGACY_TOKEN) | variables),
         )
         Client.__init__(self, f"http://127.0.0.1:{port}", LEGACY_TOKEN)
-        if wait:
-            self.wait_until_up()
-
-    def wait_until_up(self):
-        return self.wait_until(lambda: answers(f"{self.url}/health"))
-
-    def copy_schema_to(self, data_dir):
-        """Give another Label Studio a migrated database with nobody in it, since migrating takes half a minute."""
-        data_dir.mkdir()
-        with (
-            closing(sqlite3.connect(self.data_dir / "label_studio.sqlite3")) as source,
-            closing(sqlite3.connect(data_dir / "label_studio.sqlite3")) as copy,
-        ):
-            source.backup(copy)
-            for (table,) in copy.execute("select name from sqlite_master where type = 'table'").fetchall():
-                if not table.startswith(("django_migrations", "django_content_type", "auth_permission", "core_async")):
-                    copy.execute(f'delete from "{table}"')
-            copy.commit()
+        self.wait_until(lambda: answers(f"{self.url}/health"))
 
     def personal_token(self):
         """Label Studio gives out one for each user."""

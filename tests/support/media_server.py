@@ -35,7 +35,7 @@ class MediaServer:
             def log_message(self, *_):
                 pass
 
-        ThreadingHTTPServer.request_queue_size = 128
+        ThreadingHTTPServer.request_queue_size = 512
         self._server = ThreadingHTTPServer((host, 0), Handler)
         self.port = self._server.server_address[1]
         self.url = f"http://{host}:{self.port}"

@@ -1,5 +1,6 @@
 """Real processes for tests: ours, and Redis."""
 
+import json
 import os
 import shutil
 import signal
@@ -8,7 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+import zlib
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,15 +22,17 @@ from typer.testing import CliRunner
 
 from backend.cli.main import app
 from backend.errors import SamdinoError
-from backend.jobs.streaming import in_background
 from backend.label_studio.api.local_server import answers
 from backend.pool.client import Pool
 from backend.pool.local import local_queue_url
+from backend.pool.messages import Urgency
+from backend.threads import in_background
 
 ROOT = Path(__file__).parents[2]
 OWLVIT = "google/owlvit-base-patch32"
 SAM = "facebook/sam2.1-hiera-tiny"
-VERSION = "samdino:owlvit-base-patch32+sam2.1-hiera-tiny"
+MODELS_VERSION = "samdino:owlvit-base-patch32+sam2.1-hiera-tiny"
+"""Also the whole version of a prediction that the first release stored."""
 SAMDINO = [str(Path(sys.executable).with_name("samdino"))]
 _OURS = ("SAMDINO_", "LABEL_STUDIO_", "BASIC_AUTH_", "REDIS_URL", "LOG_LEVEL", "PYTORCH_ENABLE_MPS")
 
@@ -149,17 +154,42 @@ class Backend(Process):
                 self.stop()
                 raise
 
-    @property
+    @cached_property
     def pool(self):
         return Pool(self.variables.get("REDIS_URL") or local_queue_url(self.port))
 
     def workers(self, lane):
         return [worker for worker in self.pool.workers() if worker.lane == lane and worker.state == "ready"]
 
+    def wait_for_heartbeat(self, lane, count=2):
+        """The second heartbeat from now is sure to tell of everything that has happened so far."""
+        before = {worker.id: worker.heartbeats for worker in self.workers(lane)}
+        wait_for(lambda: all(one.heartbeats >= before.get(one.id, 0) + count for one in self.workers(lane)))
+
+    def wait_until_dropped(self, lane, jobs_left):
+        """Until the lane has dropped its other jobs, and the work that they had started."""
+        wait_for(lambda: sum(worker.jobs for worker in self.workers(lane)) == jobs_left)
+        self.wait_for_heartbeat(lane, count=4)
+
     def counter(self, lane, name):
-        """The count in a heartbeat that is newer than this call."""
-        time.sleep(1.2)
+        self.wait_for_heartbeat(lane)
         return sum(worker.counters.get(name, 0) for worker in self.workers(lane))
+
+    def tasks_being_opened(self):
+        """How many jobs in the queue server are for an opened task."""
+        redis = self.pool.redis
+        stored = filter(None, (redis.hget(key, "data") for key in redis.keys("rq:job:*")))
+        jobs = (json.loads(zlib.decompress(data)) for data in stored)
+        return sum(name == "Detect" and envelope["urgency"] == Urgency.NOW for name, _, (envelope,), _ in jobs)
+
+    def version_for(self, label_config):
+        return self.http.post("/setup", json={"schema": label_config}).json()["model_version"]
+
+    def another_front(self, *arguments, **variables):
+        """`samdino serve` on the same pool."""
+        queue = {"REDIS_URL": self.variables.get("REDIS_URL") or local_queue_url(self.port)}
+        shared = {name: value for name, value in self.variables.items() if name != "SAMDINO_PORT"}
+        return Backend(*arguments, command="serve", **(shared | queue | variables))
 
     def post(self, body):
         return self.http.post("/predict", json=body)
@@ -171,6 +201,9 @@ class Backend(Process):
 
     def run(self, *arguments, **variables):
         return samdino(*arguments, **(self.variables | variables))
+
+    def run_here(self, *arguments, **variables):
+        return samdino_here(*arguments, **(self.variables | variables))
 
     def start(self, *arguments, **variables):
         return Process([*SAMDINO, *arguments], **(self.variables | variables))
@@ -189,10 +222,17 @@ class RedisServer:
         options = ["--port", self._port, "--bind", "127.0.0.1", "--save", "", "--requirepass", "queue-secret"]
         self.process = Process([self._program, *options]).wait_for_log("Ready to accept", 30)
 
-    def restart(self, down_s=1):
+    @contextmanager
+    def down(self):
         self.process.stop(signal.SIGKILL)
-        time.sleep(down_s)
-        self.start()
+        try:
+            yield
+        finally:
+            self.start()
+
+    def restart(self):
+        with self.down():
+            pass
 
     def __enter__(self):
         return self

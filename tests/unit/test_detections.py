@@ -81,7 +81,7 @@ def test_objects_on_seams_come_out_once_and_whole():
     for block in blocks:
         image.paste(255, block)
 
-    found = one_box_per_object(detect_tiled(NearSighted(), image, ["block"], 0, 400), [0])
+    found = one_box_per_object(detect_tiled(NearSighted().detect, image, ["block"], 0, 400), [0])
 
     assert np.array(
         sorted((np.array(one.box.xyxy) * (1000, 600, 1000, 600)).round().tolist() for one in found)

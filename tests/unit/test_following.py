@@ -1,5 +1,6 @@
 """Which frames are tracked when. These clips are too long for SAM 2 on a CPU, so a stand-in reads their numbers."""
 
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backend.jobs.requests import Search
 from backend.label_studio.config.targets import Query, Target
+from backend.worker.detection import find
 from backend.worker.video.discovery import discover
 from backend.worker.video.following import Follower
 from backend.worker.video.tracklets import GONE_AFTER_S, Tracklet
@@ -53,6 +56,10 @@ class StandIn:
 
 def follower(model, stride=1):
     return Follower(model, video(CLIP), RATE, stride, None, lambda _: None)
+
+
+def finder(model, queries):
+    return partial(find, model.detect, model.default_threshold, Search(tuple(queries)))
 
 
 def both_ways(start, drawn_at=0):
@@ -123,7 +130,7 @@ def test_a_leg_whose_state_is_dropped_during_a_turn_starts_again():
 
 def discovered(model):
     """Each track's keyframes, and the most detections that one step took."""
-    steps, most = discover(follower(model), model, [Query("thing", Target("rectangle", "box", "video"))]), 0
+    steps, most = discover(follower(model), finder(model, [Query("thing", Target("rectangle", "box", "video"))])), 0
     while True:
         before = model.searched
         try:

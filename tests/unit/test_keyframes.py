@@ -11,7 +11,7 @@ from backend.label_studio.config.parsing import Source
 from backend.label_studio.editor.keyframes import DETECTED, THINNING_IOU, Keyframe, Track, frame_rate, read_tracks, thin
 from backend.label_studio.protocol import Entry
 from backend.worker.video.prompted import PromptedTrack, to_answer
-from backend.worker.video.tracklets import Leg
+from backend.worker.video.tracklets import Tracklet
 from model_adapters.geometry.boxes import ious, stack
 from model_adapters.interfaces import Box
 from tests.support.pictures import shown_box
@@ -57,21 +57,21 @@ def test_a_keyframe_becomes_the_annotators_when_they_change_it():
     ] == [None] * 4
 
 
-def leg_for(prompt, direction):
-    return Leg(prompt.frame, prompt.box((100, 100)), direction)
+def tracklet_for(prompt, direction):
+    return Tracklet(prompt.frame, prompt.box((100, 100)), direction)
 
 
 def prompted(sequence, count=30):
-    return PromptedTrack(Track("id", "box", "video", ["a"], sequence), count, leg_for)
+    return PromptedTrack(Track("id", "box", "video", ["a"], sequence), count, tracklet_for)
 
 
 def followed(sequence, steps=99, count=30):
-    """The track after every leg has taken up to this many steps, with a box that never moves."""
+    """The track after every tracklet has taken up to this many steps, with a box that never moves."""
     track = prompted(sequence, count)
-    for leg, end in track.ends.items():
+    for tracklet, end in track.ends.items():
         for _ in range(steps):
-            if number := leg.next_frame(end, 1):
-                leg.boxes[number] = leg.box
+            if number := tracklet.next_frame(end, 1):
+                tracklet.boxes[number] = tracklet.box
     return track.so_far().sequence
 
 
@@ -176,7 +176,7 @@ def test_a_correction_neither_redoes_nor_changes_what_came_before(steps):
     first, last = followed([Keyframe(1, 1, 2, 30, 30)], steps)
     corrected = [first, replace(last, frame=20, x=50.0, enabled=True), last]
 
-    assert [leg.start for leg in prompted(corrected).ends] == [20]
+    assert [tracklet.start for tracklet in prompted(corrected).ends] == [20]
     assert outline(followed(corrected)) == [(1, True, "theirs"), (20, True, "theirs"), (30, False, "ours")]
 
 

@@ -1,22 +1,16 @@
 """Where Label Studio is, and the Authorization header that it takes."""
 
-import ssl
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 
 import httpx
 
 from backend.errors import LabelStudioDownError, LabelStudioError
+from backend.media.download import tls_context
 
 _RENEW_AFTER_S = 240  # An access token lasts 300 s.
-
-
-@cache
-def tls_context() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
 
 
 class Access:

@@ -6,19 +6,21 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from backend.errors import InputError, UnavailableError
+from backend.errors import ChangedError, InputError, UnavailableError
 from backend.jobs.planning import Planner
-from backend.jobs.streaming import patiently, run_prediction, stream
+from backend.jobs.requests import Regions
+from backend.jobs.streaming import TASK_TIMEOUT_S, stream
 from backend.label_studio.config.parsing import Config, folded
 from backend.label_studio.config.targets import Outputs
 from backend.label_studio.editor.regions import read_regions
-from backend.label_studio.protocol import Prediction
 from backend.pool.client import Pool
 from backend.pool.messages import Urgency
 from backend.projects.evaluation.curves import Curve, curves_by_label
 from backend.projects.evaluation.matching import Scored, match
 from backend.projects.evaluation.samples import Sample
 from backend.projects.evaluation.tuning import Proposal, compare, propose
+from backend.retrying import retry_during_outage
+from model_adapters.names import ModelPair
 
 _FLOOR = 0.2  # Of the detector's default threshold. Guesses down to this are scored.
 
@@ -52,6 +54,7 @@ COLUMNS = ("Label", "Examples", "Threshold", "Precision", "Recall", "AP", "Mask 
 class Evaluation:
     pool: Pool
     config: Config
+    models: ModelPair
     default_threshold: float
     project_id: int | None = None
     samples: list[Sample] = field(default_factory=list)
@@ -81,12 +84,12 @@ class Evaluation:
         }
 
     def run(self, samples: Iterable[Sample]) -> Iterator[Sample]:
-        for outcome in filter(None, stream(self.pool, samples, self._predict)):
+        for outcome in stream(self.pool, samples, self._predict):
             sample = outcome.item
-            if isinstance(outcome.error, UnavailableError):
+            if isinstance(outcome.error, UnavailableError | ChangedError):
                 raise outcome.error
             try:
-                if outcome.error or not outcome.prediction:
+                if outcome.error or not outcome.value:
                     raise InputError(str(outcome.error or "It has no image."))
                 truths = [
                     replace(one, label=label) for one in sample.truth() if (label := self._spellings.get(one.label))
@@ -95,7 +98,7 @@ class Evaluation:
                 self.failures.append((sample.name, str(error)))
             else:
                 self.samples.append(replace(sample, truth=list))
-                self.scored.append(match(truths, read_regions(outcome.prediction.result)))
+                self.scored.append(match(truths, read_regions(outcome.value.results)))
             yield sample
         # Results come in any order, and the folds must not depend on it.
         order = sorted(range(len(self.samples)), key=lambda index: self.samples[index].name)
@@ -118,6 +121,8 @@ class Evaluation:
             f"{result.per_label:.3f} with the proposals."
         )
 
-    def _predict(self, sample: Sample) -> Prediction | None:
-        call = Planner(self.config, sample.task(), self.project_id).preannotation(Urgency.BULK, _FLOOR)
-        return patiently(lambda: run_prediction(self.pool, call))
+    def _predict(self, sample: Sample) -> Regions | None:
+        planner = Planner(self.config, sample.task(), self.project_id, lambda: self.models)
+        if (detect := planner.preannotation(_FLOOR)) is None:
+            return None
+        return retry_during_outage(lambda: self.pool.run(detect, Urgency.BULK, TASK_TIMEOUT_S))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from backend import html_page
 from backend.errors import SamdinoError
-from backend.jobs.planning import Planner
+from backend.jobs.planning import task_images
 from backend.media.download import Downloader
 from backend.media.images import decode_image
 from backend.overlay import draw_regions
@@ -65,7 +65,7 @@ def _worst_misses(evaluation: Evaluation, downloader: Downloader) -> Iterator[st
         sample, place = evaluation.samples[index], errors[index][0].image
         try:
             source = evaluation.config.source(place[0]) or evaluation.config.sources[0]
-            media, _ = Planner(evaluation.config, sample.task(), evaluation.project_id).images(source)[place[1]]
+            media, _ = task_images(source, sample.task(), evaluation.project_id)[place[1]]
             image = decode_image(downloader.image_file(media), sample.name)
         except SamdinoError as error:
             yield html_page.figure("", f"{sample.name}: {error}")

@@ -13,7 +13,6 @@ from backend.datasets.formats import Format
 from backend.datasets.sets import Example, Writer
 from backend.datasets.split import Split
 from backend.errors import InputError, MediaUnavailableError
-from backend.jobs.streaming import in_order, read_ahead
 from backend.label_studio.api.stored_tasks import StoredTask
 from backend.label_studio.config.parsing import Config, folded
 from backend.label_studio.config.targets import Outputs
@@ -21,6 +20,7 @@ from backend.local_paths import IMAGE_SUFFIXES
 from backend.media.download import Downloader
 from backend.projects.transfer.tally import LeftOut
 from backend.projects.transfer.task_images import ReadTask, TaskImage, TaskReader, labelled_images
+from backend.threads import in_order, read_ahead
 
 LEFT_OUT_FILE = "left-out.txt"
 

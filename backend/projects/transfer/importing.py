@@ -12,7 +12,6 @@ import msgspec
 
 from backend.datasets.sets import LabelledSet, SetImage
 from backend.errors import InputError, MediaError
-from backend.jobs.streaming import read_ahead
 from backend.label_studio.api.client import Api, Json
 from backend.label_studio.api.stored_tasks import StoredTask, tasks_among
 from backend.label_studio.config.parsing import Config, Source
@@ -24,6 +23,7 @@ from backend.media.download import Downloader
 from backend.media.image_files import ImageFile, for_browser
 from backend.projects.transfer.known_images import KnownImages, digest_of, file_key
 from backend.projects.transfer.tally import LeftOut
+from backend.threads import read_ahead
 
 PREDICTIONS_VERSION = "imported"
 

@@ -1,73 +1,149 @@
-"""What a batch worker does for a task: detect its labels, and segment the boxes where the output is a mask."""
+"""What a batch worker does: run the detection pipeline on a task's images, and outline what it finds."""
 
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from hashlib import blake2b
 
-from cachetools import LRUCache
+import msgspec
+from cachetools import LRUCache, TTLCache
+from PIL.Image import Image
 
-from backend.jobs.requests import Found, Preannotate, Search, model_version
+from backend.errors import ChangedError
+from backend.jobs.naming import NAMING_FLOOR, NAMING_WAIT_S
+from backend.jobs.requests import Candidates, Detect, FindCandidates, Found, Prepare, Regions, Search
 from backend.label_studio.editor.results import Canvas
-from backend.label_studio.protocol import Prediction, Result, as_prediction
+from backend.label_studio.protocol import Result
 from backend.media.download import Downloader
 from backend.media.images import decode_image
 from backend.media.location import Media, described
-from backend.worker.detection import CachingDetector, RecentDetections, find
-from backend.worker.runtime.job import Assignment
+from backend.threads import in_background
+from backend.worker.detection import find
+from backend.worker.embeddings import embed
+from backend.worker.models import Models
+from backend.worker.runtime.job import Job
+from backend.worker.runtime.process import WorkerProcess
+from backend.worker.shared_cache import SharedCache
 from model_adapters.geometry.clicks import segment, zoom_window
 from model_adapters.geometry.masks import PixelBox
-from model_adapters.interfaces import Detector, Embedding, Logits, Prompt, Segmenter
+from model_adapters.interfaces import Detection, Embedding, Logits, Prompt, Segmenter
+from model_adapters.names import ModelName
 
+_PREPARED_KEPT, _PREPARED_FOR_S = 64, 600
+_CANDIDATES_KEPT, _CANDIDATES_FOR_S = 128, 1800
 _DETECTIONS_KEPT = 16
+_CANDIDATES_PER_CLICK = 32
 
 
-@dataclass(frozen=True)
-class Preannotator:
-    detector: Detector
-    segmenter: Segmenter
-    downloader: Downloader
-    recent: RecentDetections = field(default_factory=lambda: LRUCache(_DETECTIONS_KEPT))
-
-    @property
-    def version(self) -> str:
-        return model_version(self.detector.name, self.segmenter.name)
-
-    def preannotate(self, spec: Preannotate, job: Assignment) -> Prediction:
-        results: list[Result] = []
-        for search in spec.searches:
-            for media, item_index in search.images:
-                data = self.downloader.image_file(media)
-                results += job.compute(
-                    partial(self._search, data, media, item_index, search, spec.threshold_scale, job)
-                )
-        return as_prediction(results, self.version)
-
-    def _search(
+class DetectHandlers:
+    def __init__(
         self,
-        data: bytes,
-        media: Media,
-        item_index: int | None,
-        search: Search,
-        threshold_scale: float | None,
-        job: Assignment,
-    ) -> list[Result]:
+        models: Models,
+        segmenter: Segmenter,
+        segmenter_name: ModelName,
+        downloader: Downloader,
+        process: WorkerProcess,
+    ) -> None:
+        self._models, self._segmenter, self._segmenter_name = models, segmenter, segmenter_name
+        self._downloader, self._process = downloader, process
+        self._under_way = SharedCache()
+        self._prepared = SharedCache(TTLCache(_PREPARED_KEPT, _PREPARED_FOR_S))
+        self._candidates = SharedCache(TTLCache(_CANDIDATES_KEPT, _CANDIDATES_FOR_S))
+        self._detections = SharedCache(LRUCache(_DETECTIONS_KEPT))
+
+    def detect(self, request: Detect, job: Job) -> Regions:
+        key = _key_of(request)
+        return self._prepared.pop(key) or self._under_way.get(key, job, lambda shared: self._detect(request, shared))
+
+    def prepare(self, request: Prepare, job: Job) -> None:
+        key = _key_of(request.detect)
+        if not self._prepared.cached(key):
+            self._prepared.put(key, self.detect(request.detect, job))
+
+    def find_candidates(self, request: FindCandidates, job: Job) -> Candidates:
+        key, click = _key_of(request.models, request.media.key, request.search), request.click
+
+        def search(shared: Job) -> list[Found]:
+            with self._opened(request.media, shared) as (image, digest):
+                return self._find(request.models.detector, request.search, image, digest, shared)
+
+        if click is None:
+            self._candidates.get(key, job, search)
+            return Candidates([])
+        if (found := self._candidates.cached(key)) is None:
+            # Later clicks want the result even if this one cannot wait for it, so the search is a job of its own.
+            searching = in_background(lambda: self._candidates.get(key, Job(job.resources, job.urgency), search))
+            try:
+                found = job.wait(searching, max(NAMING_WAIT_S - self._candidates.age_s(key), 0))
+            except TimeoutError:
+                found = []
+        around = [one for one in found if one.box.holds(click)]
+        return Candidates(around[:_CANDIDATES_PER_CLICK])
+
+    def _detect(self, request: Detect, job: Job) -> Regions:
+        if request.models.segmenter != self._segmenter_name:
+            raise ChangedError(
+                f"The workers changed from {request.models.segmenter} to {self._segmenter_name}. Try again."
+            )
+        results: list[Result] = []
+        for one in request.searches:
+            for media, item_index in one.images:
+                with self._opened(media, job) as (image, digest):
+                    found = self._find(request.models.detector, one.search, image, digest, job)
+                    results += self._outline(found, image, Canvas(image.size, item_index), job)
+        return Regions(results)
+
+    @contextmanager
+    def _opened(self, media: Media, job: Job) -> Iterator[tuple[Image, bytes]]:
+        """The decoded image, and a digest of its file."""
+
+        def download(shared: Job) -> bytes:
+            with self._process.downloading():
+                return self._downloader.image_file(media, shared)
+
+        data = self._under_way.get(media.key, job, download)
+        with job.working_on(media.key):
+            yield decode_image(data, described(media.url)), blake2b(data).digest()
+
+    def _find(self, name: ModelName, search: Search, image: Image, digest: bytes, job: Job) -> list[Found]:
+        detector = self._models.detector(name, job)
+
+        def run_detector(view: Image, phrases: Sequence[str], threshold: float) -> list[Detection]:
+            if view is not image:  # A tile.
+                return job.compute(lambda: detector.detect(view, phrases, threshold))
+            # With a threshold this low, one detection serves both the pre-annotation and the naming of clicks.
+            floor = min(threshold, detector.default_threshold * NAMING_FLOOR)
+            detections = self._detections.get(
+                (name, digest, tuple(phrases), floor),
+                job,
+                lambda shared: shared.compute(lambda: detector.detect(image, phrases, floor)),
+            )
+            return [one for one in detections if one.score >= threshold]
+
+        return find(run_detector, detector.default_threshold, search, image)
+
+    def _outline(self, found: list[Found], image: Image, canvas: Canvas, job: Job) -> list[Result]:
+        """The surest first. The segmenter runs only for outputs that are not upright boxes."""
+
         @lru_cache(maxsize=2)
-        def embedding(window: PixelBox | None) -> Embedding:
-            return self.segmenter.embed(image.crop(window) if window else image)
+        def embedding_of(window: PixelBox | None) -> Embedding:
+            return embed(self._segmenter, image, window, job)
 
         def logits_for(window: PixelBox | None, prompt: Prompt) -> Logits:
-            job.models.pause()
-            return self.segmenter.decode(embedding(window), prompt)
+            embedding = embedding_of(window)
+            return job.compute(lambda: self._segmenter.decode(embedding, prompt))
 
-        def results_of(one: Found) -> list[Result]:
+        results = []
+        # Taken crop by crop, so that each crop is embedded once.
+        for one in sorted(found, key=lambda one: zoom_window(image.size, one.box, logits_for) or ()):
             if one.target.shape == "rectangle" and not one.target.rotated:
-                return canvas.box_results(one.box, one.target, one.score)
-            return canvas.mask_results(segment(image.size, one.box, logits_for)[0], one.target, one.score)
+                results += canvas.box_results(one.box, one.target, one.score)
+            else:
+                mask, _ = segment(image.size, one.box, logits_for)
+                results += canvas.mask_results(mask, one.target, one.score)
+        return sorted(results, key=lambda result: -result["score"])
 
-        with job.suspecting(media.key):
-            image = decode_image(data, described(media.url))
-            canvas = Canvas(image.size, item_index)
-            detector = self.detector if search.tile_px else CachingDetector(self.detector, data, self.recent)
-            found = find(detector, image, search.queries, search.tile_px, threshold_scale)
-            # Taken crop by crop, so that each is embedded once.
-            found.sort(key=lambda one: zoom_window(image.size, one.box, logits_for) or ())
-            return sorted((result for one in found for result in results_of(one)), key=lambda result: -result["score"])
+
+def _key_of(*parts: object) -> bytes:
+    """Short, because a request may hold a whole image as a data URI."""
+    return blake2b(msgspec.json.encode(parts)).digest()

@@ -36,11 +36,3 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             if quota > 0:
                 cores = min(cores, max(math.floor(quota / period), 1))
     return cores
-
-
-def yield_to_clicks() -> None:
-    """Give the calling thread, and those that it starts, the lowest priority. On macOS it is the whole process."""
-    os.nice(19)
-    # Even at that, Linux now and then lets it finish a time slice while a click waits, which triples the click's p95.
-    with suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))

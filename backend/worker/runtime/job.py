@@ -1,68 +1,55 @@
-"""A job as its function sees it: how urgent it is, and whether anyone still wants it."""
+"""A job as its handler sees it."""
 
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
 
-from redis import RedisError
-
-from backend.errors import DeadlineError, MediaError, SupersededError
-from backend.pool.messages import KEY_PREFIX, Urgency, latest_key
-from backend.pool.presence import CRASH_MEMORY_S, crashed
-from backend.worker.runtime.model_thread import ModelThread, Ticket
+from backend.cancellation import Cancellation
+from backend.pool.messages import Urgency
+from backend.worker.runtime.crashes import Crashes
+from backend.worker.runtime.image_slots import ImageSlots
+from backend.worker.runtime.model_thread import ModelThread, Work
 
 Value = TypeVar("Value")
 
-_MAX_CRASHES = 2
-
 
 @dataclass(frozen=True)
-class Assignment:
-    id: str
-    urgency: Urgency
-    prompt_key: str
-    deadline: float
-    redis: Any
-    worker_start: str
-    models: ModelThread
+class Resources:
+    """What the jobs of one worker take turns on."""
 
-    def check(self) -> None:
-        """Raise if the caller has given up, or has sent a newer prompt."""
-        if time.monotonic() > self.deadline:
-            raise DeadlineError("The job waited too long for its turn or its file. Add workers or a faster device.")
-        if self.prompt_key and self.redis.get(latest_key(self.prompt_key)) not in (None, self.id.encode()):
-            raise SupersededError
+    model_thread: ModelThread
+    crashes: Crashes
+    image_slots: ImageSlots = field(default_factory=ImageSlots)
 
-    def wait(self, future: Future[Value]) -> Value:
-        while not wait([future], timeout=0.25).done:
-            self.check()
-        return future.result()
+
+class Job(Cancellation):
+    """It has a thread of its own, on which it downloads, decodes, waits and encodes. Only models run elsewhere."""
+
+    def __init__(self, resources: Resources, urgency: Urgency) -> None:
+        super().__init__()
+        self.resources, self._urgency = resources, urgency
+
+    @property
+    def urgency(self) -> Urgency:
+        return self._urgency
 
     def compute(self, function: Callable[[], Value], urgency: Urgency | None = None) -> Value:
-        """Run the function on the model thread, unless the job is no longer wanted when its turn comes."""
-
-        def if_wanted() -> Value:
-            self.check()
-            return function()
-
-        return self.wait(self.models.submit(if_wanted, Ticket(self.urgency if urgency is None else urgency)))
+        """Run the function on the model thread. It is dropped if the job is cancelled, and it may be started twice."""
+        work = Work(function, lambda: self.urgency if urgency is None else urgency, self.check)
+        return self.wait(self.resources.model_thread.submit(work))
 
     @contextmanager
-    def suspecting(self, file_key: str) -> Iterator[None]:
-        """Blame the file if this worker dies inside the block, and refuse a file that has killed two."""
-        key, mark = f"{KEY_PREFIX}:suspect:{file_key}", f"{self.worker_start}.{self.id}"
-        others = {other.decode().partition(".")[0] for other in self.redis.smembers(key)} - {self.worker_start}
-        if len(others) >= _MAX_CRASHES and len(crashed(self.redis, others)) >= _MAX_CRASHES:
-            raise MediaError(
-                f"Two workers died on this file, so it is left alone for {CRASH_MEMORY_S // 60} minutes. "
-                "Save it again in a common format, or give the workers more memory."
-            )
-        self.redis.pipeline().sadd(key, mark).expire(key, CRASH_MEMORY_S).execute()
-        try:
+    def working_on(self, file_key: str) -> Iterator[None]:
+        """Decode a file, and hold its pixels, only inside this block."""
+        with self.resources.crashes.watching(file_key, self), self.resources.image_slots.holding(self):
             yield
-        finally:
-            with suppress(RedisError):
-                self.redis.srem(key, mark)
+
+
+class QueuedJob(Job):
+    """A job that came through the queue, and not one that the worker has started by itself."""
+
+    def __init__(self, resources: Resources, urgency: Urgency, timeout_s: float, age_s: Callable[[], float]) -> None:
+        super().__init__(resources, urgency)
+        self.timeout_s, self.age_s = timeout_s, age_s
+        """Both count from when the caller sent it, so the time in the queue is included."""

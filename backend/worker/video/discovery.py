@@ -1,21 +1,20 @@
 """Pre-annotating a video: detect on sampled frames, and track each object once."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from PIL.Image import Image
 
 from backend import limits
 from backend.jobs.requests import Found
-from backend.label_studio.config.targets import Query
 from backend.label_studio.editor.keyframes import DETECTED, Track, thin
 from backend.label_studio.editor.results import new_id
 from backend.label_studio.protocol import Result
-from backend.worker.detection import find
 from backend.worker.video.following import Follower
 from backend.worker.video.tracklets import Tracklet
 from model_adapters.geometry.boxes import areas, ious, overlaps, stack
-from model_adapters.interfaces import Box, Detector
+from model_adapters.interfaces import Box
 
 DETECT_EVERY_S = 1
 _SAME_IOU, _SAME_INSIDE = 0.5, 0.7
@@ -28,9 +27,7 @@ class _Object:
     back: Tracklet
 
 
-def discover(
-    follower: Follower, detector: Detector, queries: Sequence[Query], tile_px: int | None = None
-) -> Generator[None, None, list[Result]]:
+def discover(follower: Follower, find_in: Callable[[Image], list[Found]]) -> Generator[None, None, list[Result]]:
     """Yields after every step, and returns the tracks."""
     video, rate, stride = follower.video, follower.rate, follower.stride
     last = video.count(rate)
@@ -46,7 +43,7 @@ def discover(
             active.remove(one)
         if (frame.number - 1) % every and frame.number != last:
             continue
-        in_view, entering = find(detector, frame.image(), queries, tile_px), []
+        in_view, entering = find_in(frame.image()), []
         yield
         for found in in_view:
             if len(active) < limits.TRACKS and not any(

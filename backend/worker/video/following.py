@@ -17,7 +17,7 @@ _SPILLED_FRAMES = 128  # 2 GB on disk.
 
 @dataclass
 class Follower:
-    """For the model thread only."""
+    """For one thread at a time."""
 
     tracker: Tracker
     video: Video
@@ -50,12 +50,13 @@ class Follower:
     def step(self, tracklet: Tracklet, frame: Frame, *, keep: bool = False) -> None:
         """With `keep`, the frame's embedding is set aside on disk for a later turn."""
         box: Box | None
+        state = tracklet.state  # Another job may take it away to make room, while this step waits for the model.
         if not tracklet.boxes:
             tracklet.state, box = self.tracker.start(self._embedding(frame, keep), tracklet.box), tracklet.box
         elif tracklet.seen_at_s == frame.time_s:
             box = tracklet.boxes[tracklet.reached]
         else:
-            logits = self.tracker.step(self._embedding(frame, keep), tracklet.state)
+            logits = self.tracker.step(self._embedding(frame, keep), state)
             box = _box_of(logits, self.video.size_wh) if logits else None
         tracklet.boxes[frame.number], tracklet.seen_at_s = box, frame.time_s
         if box:

@@ -45,7 +45,7 @@ class Tracklet:
         return bool(self.boxes) and abs(self.reached - self.last_in_view) > GONE_AFTER_S * rate
 
     def next_frame(self, end: int, stride: int) -> int | None:
-        """Every tracklet steps on the same frames, so that they share embeddings. Each also takes its own first and last."""
+        """All tracklets step on the same frames, to share embeddings. Each also takes its own first and last."""
         if self.covers(end):
             return None
         if not self.boxes:
@@ -67,7 +67,7 @@ class Turn:
 def next_turn(ends: dict[Tracklet, int], rate: float, stride: int) -> Turn:
     """The boxes that have been followed least go next, and take along the tracklets that they catch up with.
 
-    Objects that have long been out of view go last. A turn doubles what its tracklets have done, since each costs a seek.
+    Objects that have long been out of view go last. Each turn costs a seek, so it doubles what has been done.
     """
     groups: dict[tuple[bool, float, int], list[Tracklet]] = defaultdict(list)
     for tracklet in ends:

@@ -18,12 +18,7 @@ if record := os.environ.get("RECORD_TORCH_IMPORTS"):
 
     sys.meta_path.insert(0, Watcher())
 
-if os.environ.get("INJECT_FAULTS") and "worker" in sys.orig_argv:
-    import faults
+if os.environ.get("STAND_INS") and "worker" in sys.orig_argv:
+    import stand_in_models
 
-    faults.install()
-
-if os.environ.get("LIGHT_MODELS") and "worker" in sys.orig_argv:
-    import light_models
-
-    light_models.install()
+    stand_in_models.install()

@@ -1,17 +1,22 @@
 """The front alone: its protocol without workers, and its guards."""
 
+import base64
 import http.client
 import json
+import resource
+import socket
 import subprocess
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from backend.pool.client import QUEUE_LIMIT
+from backend import limits
 from backend.pool.messages import Lane
-from backend.pool.presence import Presence, announce
+from backend.pool.presence import Announcer, Presence
 from backend.settings import read_settings
 from tests.support.bodies import config, point, recorded, request
 from tests.support.pictures import data_uri, disc
@@ -37,7 +42,7 @@ def test_health_and_setup_need_neither_workers_nor_the_queue():
     with Backend(command="serve", REDIS_URL="unix:///nowhere.sock", SAMDINO_DETECTOR="") as alone:
         version = "samdino:grounding-dino-tiny+sam2.1-hiera-tiny"
         assert alone.http.get("/health").json() == {"status": "UP"}
-        assert alone.http.post("/setup", json=recorded("setup")).json() == {"model_version": version}
+        assert alone.http.post("/setup", json=recorded("setup")).json()["model_version"].startswith(f"{version}:")
         assert alone.http.get("/versions").json() == {"versions": [version]}
         for name in ("annotation-created", "start-training", "tasks-created"):
             assert alone.http.post("/webhook", json=recorded(f"webhook-{name}")).status_code == 200
@@ -60,25 +65,55 @@ def test_a_lane_without_workers_is_a_503_that_names_it(front, body, lane):
     assert (response.status_code, f"samdino worker --lane {lane}" in response.json()["error"]) == (503, True)
 
 
-def test_a_full_queue_is_a_503_and_every_job_is_json_with_a_lifetime(front):
-    redis, stuck = front.pool.redis, Presence("stuck", "start", Lane.INTERACTIVE, 1, "ready")
-    with ThreadPoolExecutor(QUEUE_LIMIT + 1) as threads:
-        announce(redis, stuck)
-        waiting = []
-        for count in range(1, QUEUE_LIMIT + 1):
-            waiting.append(threads.submit(front.post, CLICK))
-            announce(redis, stuck)
-            wait_for(lambda count=count: len(redis.keys("rq:job:*")) == count, every_s=0.005)
-        response = front.post(CLICK)
-        assert front.http.get("/health").status_code == 200
-        for key in redis.keys("rq:job:*"):
-            assert redis.ttl(key) > 0
-            assert list(map(int, redis.hmget(key, "timeout", "result_ttl", "failure_ttl"))) == [90, 0, 15]
-            assert redis.hget(key, "description") == b"click"
+@contextmanager
+def announced(front, presence):
+    """A worker that takes no job."""
+    announcer = Announcer(front.pool.redis, presence)
+    announcer.announce()
+    try:
+        yield announcer
+    finally:
+        announcer.withdraw()
 
-    assert (response.status_code, "queue is full" in response.json()["error"]) == (503, True)
-    assert {future.result().status_code for future in waiting} == {503}
-    assert redis.keys("rq:queue:*") == []
+
+def test_a_job_is_json_with_a_short_lease_and_goes_with_its_worker(front):
+    redis = front.pool.redis
+    with ThreadPoolExecutor() as threads:
+        with announced(front, Presence("stuck", "id", Lane.INTERACTIVE, 1, "ready")):
+            answer = threads.submit(front.post, CLICK)
+            (key,) = wait_for(lambda: redis.keys("rq:job:*"))
+
+            assert json.loads(zlib.decompress(redis.hget(key, "data")))[0] == "Click"
+            assert redis.hget(key, "description") == b"Click"
+            assert 0 < redis.ttl(key) <= 10
+        assert answer.result().status_code == 503
+    assert redis.keys("rq:job:*") == []
+
+
+def test_more_requests_than_may_wait_get_a_503_and_health_still_answers(front):
+    data, redis = json.dumps(CLICK).encode(), front.pool.redis
+    credentials = base64.b64encode(":".join(AUTH).encode())
+    head = b"POST /predict HTTP/1.1\r\nHost: x\r\nAuthorization: Basic %b\r\nContent-Length: %d\r\n\r\n"
+    with announced(front, Presence("stuck", "id", Lane.INTERACTIVE, 1, "ready")) as worker, ExitStack() as callers:
+        for _ in range(limits.WAITING_REQUESTS):
+            caller = callers.enter_context(socket.create_connection(("127.0.0.1", front.port)))
+            caller.sendall(head % (credentials, len(data)) + data)
+        wait_for(lambda: worker.announce() or len(redis.keys("rq:job:*")) == limits.WAITING_REQUESTS)
+
+        response = front.post(CLICK)
+
+        assert response.status_code == 503
+        assert "queue is full" in response.json()["error"]
+        assert front.http.get("/health").status_code == 200
+    wait_for(lambda: not redis.keys("rq:job:*"))
+
+
+@pytest.mark.parametrize("changes", [{"lane": "learning"}, {"state": "resting"}, {"pid": "not a number"}])
+def test_a_worker_of_a_newer_version_does_not_break_the_front(front, changes):
+    with announced(front, Presence(**{"slot": "newer", "id": "id", "lane": "video", "pid": 1} | changes)):
+        assert front.http.get("/status").status_code == 200
+        assert front.http.get("/metrics").status_code == 200
+        assert "No interactive worker" in front.post(CLICK).json()["error"]
 
 
 def test_basic_auth_guards_all_but_health_ready_and_the_webhook(front):
@@ -138,8 +173,6 @@ def test_bad_input_is_a_422_that_names_the_cause(front, body, cause):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can cap another process's memory")
 def test_oversized_input_is_refused_under_a_memory_cap():
-    import resource
-
     with Backend(command="serve", REDIS_URL="unix:///nowhere.sock") as capped:
         capped.process.rlimit(resource.RLIMIT_DATA, (capped.process.memory_info().data + (300 << 20),) * 2)
         announced = http.client.HTTPConnection("127.0.0.1", capped.port)
