@@ -12,7 +12,7 @@ demo: .venv/.worker .venv-label-studio/.installed
 		$${IMAGES:+--images "$$IMAGES"} $${LABELS:+--labels "$$LABELS"} $(ARGS)
 
 test: .venv/.test .venv-label-studio/.installed .venv-plugin/.installed
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 test-quick: .venv/.test
 	$(BIN)/pytest -n 2 --dist loadgroup tests/unit tests/pool/test_interleavings.py tests/pool/test_waiting.py $(ARGS)

@@ -26,14 +26,16 @@ class Cancellation:
 
     def check(self) -> None:
         if self._reason.done():
-            raise self._reason.result()
+            raise self._reason.result().without_frames()
 
     def wait(self, future: Future[Value], timeout_s: float | None = None) -> Value:
         """Give the future's result. Raises `TimeoutError` if the time runs out first."""
         either: list[Future[Any]] = [future, self._reason]
         wait(either, timeout_s, FIRST_COMPLETED)
         self.check()
-        return future.result(0)
+        if isinstance(error := future.exception(0), SamdinoError):
+            raise error.without_frames()
+        return future.result()
 
     def sleep(self, seconds: float) -> None:
         wait([self._reason], seconds)

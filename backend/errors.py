@@ -3,6 +3,7 @@
 import logging
 import traceback
 from pathlib import Path
+from typing import Self
 
 from model_adapters.errors import ModelError
 
@@ -12,6 +13,10 @@ log = logging.getLogger(__name__)
 class SamdinoError(Exception):
     status = 500
     """The HTTP status that the front answers with."""
+
+    def without_frames(self) -> Self:
+        """A copy to keep or to pass between threads. A raised error holds its frames, and so any image in them."""
+        return type(self)(*self.args)
 
 
 class InputError(SamdinoError):

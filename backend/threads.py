@@ -8,21 +8,27 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
+from backend.errors import SamdinoError
+
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+
+
+def run_into(future: Future[Value], function: Callable[[], Value]) -> None:
+    """Run the function, and give the future its result or its error."""
+    try:
+        future.set_result(function())
+    except SamdinoError as error:
+        future.set_exception(error.without_frames())
+    except Exception as error:
+        future.set_exception(error)
 
 
 def in_background(function: Callable[[], Value]) -> Future[Value]:
     """Run on a thread that, unlike an executor's, does not hold up Ctrl-C."""
     future: Future[Value] = Future()
 
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=run_into, args=(future, function), daemon=True).start()
     return future
 
 

@@ -39,7 +39,8 @@ x-worker: &worker
     SAMDINO_THREADS:
     SAMDINO_CACHE_MB:
     SAMDINO_VIDEO_STRIDE:
-  volumes: ["models:/home/samdino/.cache"]
+  # Through a file in /tmp, the workers leave the cores to whichever has the most urgent work.
+  volumes: ["models:/home/samdino/.cache", "workers-tmp:/tmp"]
   depends_on:
     redis: {condition: service_healthy}
 
@@ -104,7 +105,6 @@ services:
   batch:
     <<: *worker
     command: [samdino, worker, --lane, batch]
-    cpu_shares: 16 # A process's own priority does not count across containers.
     healthcheck:
       <<: *health
       test: [CMD, samdino, status, --require, batch]
@@ -112,7 +112,6 @@ services:
   video:
     <<: *worker
     command: [samdino, worker, --lane, video]
-    cpu_shares: 16
     healthcheck:
       <<: *health
       test: [CMD, samdino, status, --require, video]
@@ -129,3 +128,4 @@ services:
 volumes:
   label-studio:
   models:
+  workers-tmp:

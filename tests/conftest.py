@@ -18,6 +18,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     # The test processes fill the cores between them. Threads that wait for each other would only waste those.
     os.environ["OMP_NUM_THREADS"] = "1"
 
+_LONG_FILES = ("test_segmenters", "test_tracker", "test_installing", "test_up", "test_tuned_modules")
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
@@ -28,6 +30,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "real" if "real_backend" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
+    # The longest go first, so that no process is left with one of them at the end.
+    items.sort(key=lambda item: "real_backend" not in item.fixturenames and item.path.stem not in _LONG_FILES)
 
 
 @pytest.fixture
@@ -64,7 +68,7 @@ def real_backend(request):
     if EXECUTABLE.exists():
         studio = request.getfixturevalue("label_studio")
         variables = {"LABEL_STUDIO_URL": studio.url, "LABEL_STUDIO_API_KEY": studio.token}
-    with Backend("--lookahead", "0", LOG_LEVEL="DEBUG", **variables) as process:
+    with Backend("--lookahead", "0", "--video-deadline", "80", LOG_LEVEL="DEBUG", **variables) as process:
         yield process
 
 
@@ -94,8 +98,12 @@ def browser():
         yield instance
 
 
+@pytest.fixture(scope="session")
+def logged_in(browser, label_studio):
+    return Editor(browser, label_studio.url)
+
+
 @pytest.fixture
-def editor(browser, label_studio):
-    instance = Editor(browser, label_studio.url)
-    yield instance
-    instance.context.close()
+def editor(logged_in):
+    yield logged_in
+    logged_in.start_afresh()

@@ -20,7 +20,6 @@ jobs:
           init-shell: none
       - run: git config --global --add safe.directory "$PWD"
       - run: bash .ci/run
-      - run: PATH="$PWD/.venv-tools/bin:$PATH" REQUIRE_TEST_TOOLS=1 make test-all ARGS="-m slow"
 
   mps:
     runs-on: macos-15

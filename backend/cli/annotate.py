@@ -17,6 +17,7 @@ from backend.pool.locks import locked
 from backend.preannotation.bulk_run import BulkRun
 from backend.preannotation.identity import Identity, identity_of
 from backend.projects.batch_lane import batch_models
+from backend.retrying import retry_during_outage
 from backend.settings import Settings
 from backend.wiring import label_studio_api, pool_client
 
@@ -60,6 +61,7 @@ def annotate(
                 for result in outcome.value.result if outcome.value else []:
                     labels.update(result["value"].get(result["type"]) or result["value"].get("labels", []))
             unfinished.clear()  # Any that are left have been deleted meanwhile.
+            retry_during_outage(run.remove_extras)
     finally:
         if progress.done:
             show_table("Regions", ("Label", "Count"), [(label, str(count)) for label, count in labels.most_common()])

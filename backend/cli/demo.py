@@ -11,9 +11,9 @@ from typing import Annotated
 import typer
 
 from backend.cli.import_set import import_with_report
+from backend.cli.network import check_address
 from backend.cli.options import FRONT, WORKER, with_settings
 from backend.cli.output import say
-from backend.cli.serve import check_address
 from backend.datasets.sets import LabelledSet, SetImage, read_image_folder
 from backend.errors import InputError
 from backend.label_studio.api.access import Access

@@ -1,30 +1,39 @@
 """The entry point, and the one place where our errors become a message and an exit status."""
 
 import sys
+from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from backend.cli.annotate import annotate
-from backend.cli.connect import connect
-from backend.cli.demo import demo
-from backend.cli.doctor import doctor
-from backend.cli.evaluate import evaluate
-from backend.cli.export import export
-from backend.cli.import_set import import_set
-from backend.cli.predict import predict
-from backend.cli.serve import serve
-from backend.cli.status import status
-from backend.cli.up import up
-from backend.cli.worker import worker
 from backend.errors import SamdinoError
 from model_adapters.errors import ModelError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (up, serve, worker, predict, connect, annotate, evaluate, export, doctor, status, demo):
-    app.command()(command)
-app.command("import")(import_set)
+_COMMANDS = (
+    "up",
+    "serve",
+    "worker",
+    "predict",
+    "connect",
+    "annotate",
+    "evaluate",
+    "export",
+    "import",
+    "doctor",
+    "status",
+    "demo",
+)
+
+
+def create_app(only: str = "") -> typer.Typer:
+    """If `only` names a command, the others are not imported, which halves the time that it takes to start."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(samdino)
+    for command in [only] if only in _COMMANDS else _COMMANDS:
+        name = "import_set" if command == "import" else command  # Of its module, and of its function there.
+        app.command(command)(getattr(import_module(f"backend.cli.{name}"), name))
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -33,7 +42,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def samdino(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
@@ -43,7 +51,7 @@ def samdino(
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # A label may not fit the locale.
     try:
-        app(prog_name="samdino")
+        create_app(only=sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="samdino")
     except (SamdinoError, ModelError) as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
+from backend.cli.network import check_address
 from backend.cli.options import FRONT, WORKER, with_settings
 from backend.cli.output import say
-from backend.cli.serve import check_address
 from backend.errors import InputError, UnavailableError
 from backend.logs import start_logging
 from backend.pool.client import Pool

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
+from backend.cli.network import allow_many_connections
 from backend.cli.options import WORKER, with_settings
 from backend.logs import start_logging
 from backend.pool.messages import Lane
 from backend.pool.supervisor import stop_with_supervisor
 from backend.settings import Settings
 from backend.wiring import queue_url
-from backend.worker.runtime.environment import prepare_for_torch
+from backend.worker.runtime.environment import prepare_for_torch, sleep_between_operators
 
 
 @with_settings(*WORKER, "port")
@@ -25,7 +26,10 @@ def worker(
 ) -> None:
     """Run one worker, on any machine that reaches REDIS_URL and Label Studio."""
     prepare_for_torch()
-    from backend.worker.main import run_worker  # Needs the worker extra, which the line above checks for.
+    if lane != Lane.INTERACTIVE:
+        sleep_between_operators()
+    allow_many_connections()
+    from backend.worker.main import run_worker  # Needs the worker extra, which is checked for above.
 
     slot = slot or f"{socket.gethostname()}-{lane}-{os.getpid()}"
     start_logging(settings.log_level, slot)

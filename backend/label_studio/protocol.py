@@ -56,7 +56,7 @@ class Params(msgspec.Struct):
     context: Context | None = None
 
 
-class _ProjectRequest(msgspec.Struct, kw_only=True):
+class ProjectRequest(msgspec.Struct, kw_only=True):
     project: str | int | None = None
 
     @property
@@ -66,7 +66,7 @@ class _ProjectRequest(msgspec.Struct, kw_only=True):
         return int(head) if head.isdecimal() and len(head) < 19 else None
 
 
-class PredictRequest(_ProjectRequest):
+class PredictRequest(ProjectRequest):
     tasks: list[Task]
     label_config: str
     params: Params | None = None
@@ -76,7 +76,7 @@ class PredictRequest(_ProjectRequest):
         return self.params.context if self.params else None
 
 
-class SetupRequest(_ProjectRequest):
+class SetupRequest(ProjectRequest):
     schema: Any = None
     """The label config."""
 

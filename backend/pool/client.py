@@ -13,7 +13,7 @@ import msgspec
 from redis import RedisError
 
 from backend.cancellation import Cancellation
-from backend.errors import DeadlineError, SamdinoError, UnavailableError, by_name
+from backend.errors import DeadlineError, SamdinoError, UnavailableError, by_name, presentable
 from backend.pool import rq_queue
 from backend.pool.connection import KEY_PREFIX, connect, server_time, unavailable, using_redis
 from backend.pool.messages import Envelope, Lane, Reply, ReplyEnvelope, Request, Urgency
@@ -111,10 +111,11 @@ class Pool:
                 if time.monotonic() - checked_at >= _CHECK_EVERY_S:
                     self._check_attempts()
                     checked_at = time.monotonic()
-            except RedisError as error:
+            except Exception as raised:  # This thread must go on, because it also ends the jobs at their deadlines.
+                error = unavailable(raised) if isinstance(raised, RedisError) else presentable(raised)
                 for job_id in self._attempts.copy():
                     if attempt := self._forget(job_id):
-                        _fail(attempt, unavailable(error))
+                        _fail(attempt, error)
                 time.sleep(_CHECK_EVERY_S)
             with self._lock:
                 if not self._attempts and time.monotonic() - busy_at > _LISTEN_IDLE_S:
@@ -147,7 +148,7 @@ class Pool:
         vanished = set(rq_queue.renew_leases(self.redis, list(attempts)))
         alive = {worker.id for worker in live_workers(self.redis)}
         # A job also vanishes when it is finished, and a worker may reply just before it ends.
-        for message in self.redis.lpop(self._reply_to, len(attempts)) or []:
+        while message := self.redis.lpop(self._reply_to):
             self._receive(message)
         for job_id, attempt in attempts.items():
             if time.monotonic() >= attempt.deadline:

@@ -21,8 +21,10 @@ def locked(redis: Any, name: str, while_waiting: Callable[[], None]) -> Iterator
     def keep_renewing() -> None:
         while not released.wait(_LIFE_S / 4):
             with suppress(RedisError):
-                # Redis forgets the lock when it restarts.
-                lock.reacquire() if lock.owned() else lock.acquire(blocking=False)
+                if lock.owned():
+                    lock.reacquire()
+                else:  # Redis has restarted, and forgotten it.
+                    lock.acquire(blocking=False)
 
     with using_redis():
         while not lock.acquire(blocking=False):

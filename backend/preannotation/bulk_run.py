@@ -8,22 +8,22 @@ from functools import partial
 
 import msgspec
 
-from backend.errors import ChangedError, LabelStudioDownError, UnavailableError
+from backend.errors import ChangedError, LabelStudioDownError, MediaUnavailableError, UnavailableError
 from backend.jobs.requests import Discover
 from backend.jobs.streaming import TASK_TIMEOUT_S, Outcome, stream
 from backend.label_studio.api.client import Api, predicted_by
 from backend.label_studio.protocol import Prediction, Result, Task, as_prediction
 from backend.pool.activity import Progress, showing
 from backend.pool.client import Pool
-from backend.pool.messages import Lane, Urgency
+from backend.pool.messages import Lane, Reply, Request, Urgency
 from backend.preannotation.claims import Claims
 from backend.preannotation.delivery import Delivery, Snapshot
-from backend.preannotation.identity import Identity, identity_of
+from backend.preannotation.identity import Identity
 from backend.preannotation.stored_predictions import StoredPredictions
 from backend.retrying import retry_during_outage
 
 _TASKS_PER_PAGE = 50
-_CHECK_CONFIG_EVERY_S = 5
+_CHECK_IDENTITY_EVERY_S = 5
 _FATAL = (UnavailableError, LabelStudioDownError, ChangedError)
 """These would fail every other task too."""
 
@@ -48,7 +48,7 @@ class BulkRun:
         self._overwrite, self._videos = overwrite, videos
         self._stored = StoredPredictions(api, project_id)
         self._delivery = Delivery(Claims(pool.redis, project_id), self._stored, identity.version)
-        self._config_checked_at, self._checking_config = time.monotonic(), threading.Lock()
+        self._identity_checked_at, self._checking_identity = time.monotonic(), threading.Lock()
 
     def task_ids(self, view_id: int | None, after: int, limit: int | None) -> list[int]:
         """The tasks that lack a current prediction, or all of them if they are to be overwritten."""
@@ -71,7 +71,11 @@ class BulkRun:
                 progress.done += 1
                 progress.failed += outcome.error is not None
                 yield outcome
-        retry_during_outage(self._remove_extras)
+
+    def remove_extras(self) -> None:
+        """In the whole project. A restart of Redis, a front without an API key or an older release may leave some."""
+        for state in self._stored.tasks_with_ours(more_than=1):
+            self._delivery.remove_extras(state.id)
 
     def _listed(self, task_ids: list[int]) -> Iterator[ListedTask]:
         for start in range(0, len(task_ids), _TASKS_PER_PAGE):
@@ -87,13 +91,13 @@ class BulkRun:
             return None
         if (prediction := self._predict(listed.task)) is None:
             return None
-        retry_during_outage(self._check_config)
+        retry_during_outage(self._check_identity)
         store = partial(self._delivery.store, listed.id, prediction, listed.snapshot, overwrite=self._overwrite)
         retry_during_outage(store)
         return prediction
 
     def _was_done_by_others(self, listed: ListedTask) -> bool:
-        """Since the run began. This only saves work, because `store` would find out too."""
+        """Whether the task has got a current prediction since the run began. Asking only saves work."""
         version = self._identity.version
         if listed.snapshot.state.has(version):
             return True
@@ -107,7 +111,7 @@ class BulkRun:
             return None
         results: list[Result] = []
         if detect:
-            results += retry_during_outage(lambda: self._pool.run(detect, Urgency.BULK, TASK_TIMEOUT_S)).results
+            results += retry_during_outage(lambda: self._run(detect)).results
         for discovery in discoveries:
             results += self._discover(discovery)
         return as_prediction(results, self._identity.version)
@@ -115,21 +119,20 @@ class BulkRun:
     def _discover(self, request: Discover) -> list[Result]:
         """A video takes many jobs, each of which goes on where the last one stopped."""
         while True:
-            reply = retry_during_outage(lambda: self._pool.run(request, Urgency.BULK, TASK_TIMEOUT_S))
+            reply = retry_during_outage(lambda: self._run(request))
             if reply.is_finished:
                 return reply.results
 
-    def _check_config(self) -> None:
-        """A run may take hours, and must not go on storing labels that the project no longer has."""
-        with self._checking_config:
-            if time.monotonic() - self._config_checked_at < _CHECK_CONFIG_EVERY_S:
-                return
-            label_config = self._api.project(self._project_id)["label_config"]
-            if identity_of(label_config, self._identity.models).version != self._identity.version:
-                raise ChangedError("The project's labels or their settings changed during the run. Start it again.")
-            self._config_checked_at = time.monotonic()
+    def _run(self, request: Request[Reply]) -> Reply:
+        try:
+            return self._pool.run(request, Urgency.BULK, TASK_TIMEOUT_S)
+        except MediaUnavailableError:
+            # If that is because Label Studio is down, this raises the error that is waited out.
+            self._api.project(self._project_id)
+            raise
 
-    def _remove_extras(self) -> None:
-        """There can be some after a restart of Redis, from a front without an API key, or from an older release."""
-        for state in self._stored.tasks_with_ours(more_than=1):
-            self._delivery.remove_extras(state.id)
+    def _check_identity(self) -> None:
+        with self._checking_identity:
+            if time.monotonic() - self._identity_checked_at >= _CHECK_IDENTITY_EVERY_S:
+                self._identity.check_current(self._api, self._pool, self._project_id)
+                self._identity_checked_at = time.monotonic()

@@ -10,6 +10,7 @@ reply to their own request. And an editor cannot submit once the prediction that
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from backend.cancellation import Cancellation
@@ -62,18 +63,19 @@ class Delivery:
                 return None
             has_ours = any(is_ours(one.model_version) for one in task.predictions or [])
             state = self._state_if_readable(task, receipt) if receipt or has_ours else None
-            if state is None and receipt and self._overlaps(receipt) and (task.overlap or 1) == 1:
+            if state is None and receipt and self._was_under_way(receipt) and (task.overlap or 1) == 1:
                 # Label Studio asks twice for a task that is opened by its URL. It reads the stored predictions again
                 # after each reply, so this request's editor gets the other's prediction once that is stored.
                 self._wait_until(min(receipt.expected_by, self.claims.now() + LATE_S))
                 return None
-            if state and state.ours and not self._has_a_free_seat(state, receipt):
+            if state and state.ours and not self._wants_another_annotator(state, receipt):
                 # Nobody can be waiting for this reply in the label stream, so the stored prediction will do.
                 self._converge(state, receipt, None if state.has(self.version) else predict())
                 return None
             prediction = predict()
             if state:
-                self._renew_or_delete(state, receipt, state.ours, prediction)
+                with suppress(LabelStudioError):  # The person still gets the prediction, and `annotate` tidies up.
+                    self._renew_or_delete(state, receipt, state.ours, prediction)
             self._leave_receipt(task.id, STORING_S, to_person=True)
             return prediction
 
@@ -86,7 +88,7 @@ class Delivery:
         try:
             with self.claims.claim(task_id, give_up):
                 receipt = self.claims.receipt(task_id)
-                if self._is_outdated(receipt) or (receipt and self._overlaps(receipt)):
+                if self._is_outdated(receipt) or (receipt and self._was_under_way(receipt)):
                     return False
                 self._leave_receipt(task_id, STORING_S + STORING_EACH_S * tasks_in_reply)
                 return True
@@ -123,9 +125,13 @@ class Delivery:
             return
         current = [one for one in state.ours if one.model_version == self.version]
         prediction = new or self.stored.read(current[-1].id)
-        # Of two current copies, a person in the label stream was given the newer. The Data Manager shows the oldest.
-        preferred = [*filter(state.was_annotated_from, state.ours), *reversed(current), *state.ours]
-        keep = preferred[0] if preferred else None
+        keep: StoredPrediction | None
+        if parents := [one for one in state.ours if state.was_annotated_from(one)]:
+            keep = parents[0]  # It cannot be deleted anyway.
+        elif current:
+            keep = current[-1]  # Of two copies, a person in the label stream was given the newer.
+        else:
+            keep = state.ours[0] if state.ours else None  # The one that the Data Manager shows.
         if new or keep not in current:
             self._write(state.id, receipt, keep, prediction)
         self._renew_or_delete(state, receipt, [one for one in state.ours if one is not keep], prediction)
@@ -153,25 +159,24 @@ class Delivery:
         """An extra prediction is kept while an annotation or an editor may depend on it, but it is not left stale."""
         assert self.stored is not None
         for extra in extras:
-            is_current = extra.model_version == self.version
-            if not state.was_annotated_from(extra) and not self._may_be_open(state, receipt, is_current):
+            if not state.was_annotated_from(extra) and not self._may_be_open(state, receipt):
                 self.stored.delete(extra.id)
-            elif not is_current:
+            elif extra.model_version != self.version:
                 self.stored.replace(extra.id, current)
 
-    def _may_be_open(self, state: TaskState, receipt: Receipt | None, is_current: bool) -> bool:
+    def _may_be_open(self, state: TaskState, receipt: Receipt | None) -> bool:
         """Whether an editor may be showing a prediction of this task."""
         if state.is_labeled:
             return False
-        if state.people_at_work or (is_current and state.overlap > 1):
+        if state.people_at_work or state.overlap > 1:
             return True
         # Somebody opened the task just before the config changed, and has not drawn anything yet.
         return bool(receipt and receipt.to_person and receipt.version != self.version)
 
-    def _has_a_free_seat(self, state: TaskState, receipt: Receipt | None) -> bool:
-        """Whether the task wants more annotators than have it already."""
-        was_just_opened = bool(receipt and receipt.to_person and state.has(self.version))
-        people = max(state.people_done + state.people_at_work, was_just_opened)
+    def _wants_another_annotator(self, state: TaskState, receipt: Receipt | None) -> bool:
+        people = state.people_done + state.people_at_work
+        if not people and receipt and receipt.to_person and state.has(self.version):
+            people = 1  # Somebody has just opened it, and has no draft yet.
         return not state.is_labeled and people < state.overlap
 
     def _state_if_readable(self, task: Task, receipt: Receipt | None) -> TaskState | None:
@@ -201,7 +206,7 @@ class Delivery:
         """Whether somebody has delivered for a newer config than ours."""
         return bool(receipt and receipt.version != self.version and receipt.config_read_at > self.started_at)
 
-    def _overlaps(self, receipt: Receipt) -> bool:
+    def _was_under_way(self, receipt: Receipt) -> bool:
         """Whether the receipt is for our version, and for a delivery that had not been stored when we started."""
         return receipt.version == self.version and receipt.expected_by > self.started_at
 

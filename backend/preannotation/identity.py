@@ -6,9 +6,13 @@ from hashlib import blake2b
 
 import msgspec
 
+from backend.errors import ChangedError
 from backend.jobs.planning import Planner, search_on
+from backend.label_studio.api.client import Api
 from backend.label_studio.config.parsing import Config, Control, parse_config
 from backend.label_studio.protocol import Task
+from backend.pool.client import Pool
+from backend.pool.presence import pool_models
 from model_adapters.names import ModelPair
 
 VERSION_PREFIX = "samdino:"
@@ -36,6 +40,13 @@ class Identity:
 
     def planner(self, task: Task, project_id: int | None) -> Planner:
         return Planner(self.config, task, project_id, lambda: self.models)
+
+    def check_current(self, api: Api, pool: Pool, project_id: int) -> None:
+        """For work that takes a while: it must not replace newer predictions with those that it was planned for."""
+        if pool_models(pool.workers()) != self.models:
+            raise ChangedError(f"The workers no longer use {self.models}. Start the run again.")
+        if identity_of(api.project(project_id)["label_config"], self.models).version != self.version:
+            raise ChangedError("The project's labels or their settings changed during the run. Start it again.")
 
 
 @lru_cache(maxsize=32)

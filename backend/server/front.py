@@ -9,6 +9,7 @@ from backend.errors import AbandonedError, InputError, SamdinoError, SupersededE
 from backend.jobs.naming import NAMING_WAIT_S
 from backend.jobs.planning import Planner
 from backend.jobs.requests import FindCandidates, Found
+from backend.label_studio.api.client import Api
 from backend.label_studio.config.parsing import parse_config
 from backend.label_studio.protocol import Context, PredictRequest, SetupRequest, WebhookRequest, as_prediction
 from backend.pool.activity import report_problem
@@ -26,12 +27,14 @@ from model_adapters.names import DEFAULT_DETECTOR, ModelName, ModelPair
 Json = dict[str, Any]
 
 _WATCH_S = 0.25
+_WHILE_ANSWERING_S = 5
 _HINTING_ACTIONS = ("ANNOTATION_CREATED", "TASKS_CREATED", "PROJECT_UPDATED")
 
 
 class Front:
     def __init__(self, settings: Settings) -> None:
         self.pool, self._api = pool_client(settings), label_studio_api(settings)
+        self._quick_api = Api(self._api.access, _WHILE_ANSWERING_S)
         self.metrics = Metrics(self.pool)
         self.models = ModelPair(ModelName.of(settings.detector or DEFAULT_DETECTOR), ModelName.of(settings.segmenter))
         """The batch workers' models as last seen, so that `/setup` waits for nothing."""
@@ -41,12 +44,12 @@ class Front:
 
     def setup(self, request: SetupRequest) -> Json:
         version = self._version_for(request.schema)
-        self._lookahead.hint(request.project_id, version=version)
+        self._lookahead.notice_request(request, version)
         return {"model_version": version}
 
     def webhook(self, request: WebhookRequest) -> Json:
         if request.project and request.action in _HINTING_ACTIONS:
-            self._lookahead.hint(request.project.id, request.task.id if request.task else None)
+            self._lookahead.notice_webhook(request.project.id, request.task.id if request.task else None)
         return {"status": "ok"}
 
     def check_ready(self) -> None:
@@ -86,21 +89,23 @@ class Front:
         if job := planner.interactive(context.result):
             with suppress(SupersededError):  # The editor has already dropped this request.
                 results = self.pool.run(job, Urgency.NOW, deadline - time.monotonic(), caller).results
-            self._lookahead.hint(request.project_id, task.id, version=version)
+            self._lookahead.notice_request(request, version, task.id)
         for complaint in planner.complaints:
             self._report(request, task.id, complaint)
         return {"results": [as_prediction(results, version)]}
 
     def _preannotate(self, request: PredictRequest, caller: Caller) -> Json:
         identity = identity_of(request.label_config, self._current_models())
-        answer = Preannotating(self.pool, self._api, identity, request.project_id, self._timeout_s, caller)
+        answer = Preannotating(
+            self.pool, self._api, self._quick_api, identity, request.project_id, self._timeout_s, caller
+        )
         if len(request.tasks) > 1:
             results = answer.many_tasks(request.tasks)
         else:
             try:
                 results = [answer.opened_task(request.tasks[0])]
             finally:
-                self._lookahead.hint(request.project_id, request.tasks[0].id, version=identity.version)
+                self._lookahead.notice_request(request, identity.version, request.tasks[0].id)
         for task_id, message in answer.problems[-5:]:
             self._report(request, task_id, message)
         reply: Json = {"results": results}

@@ -42,6 +42,8 @@ class Preannotating:
 
     pool: Pool
     api: Api
+    quick_api: Api
+    """It gives up soon. For calls that Label Studio waits for, when it may have no thread left to answer them."""
     identity: Identity
     project_id: int | None
     timeout_s: float
@@ -103,7 +105,7 @@ class Preannotating:
             if answered.is_set():
                 log.info("Finished %d tasks of project %d in the background.", progress.done, progress.project)
 
-        if (running := self._in_background(work, answered)) is None:
+        if (running := self._start_run(work, answered.is_set)) is None:
             self._report_late(task_ids[0], len(task_ids), len(task_ids), is_continued=False)
             return
         try:
@@ -148,28 +150,27 @@ class Preannotating:
         return entries
 
     def _store_when_done(self, task: Task, reply: Future[Regions]) -> bool:
-        """Gives False if that cannot be done. Then the job is dropped."""
+        """Arrange for a late prediction to be stored, and say whether that is possible. If not, its job is dropped."""
 
         def store() -> None:
             assert task.id is not None
             delivery.store(task.id, as_prediction(reply.result().results, self.identity.version))
 
         if self._can_store(task):
-            delivery, answered = self._delivery(Cancellation()), threading.Event()
-            answered.set()
-            if self._in_background(store, answered):
+            delivery = self._delivery(Cancellation())
+            if self._start_run(store, is_answered=lambda: True):
                 return True
         reply.cancel()
         return False
 
-    def _in_background(self, work: Callable[[], None], answered: threading.Event) -> Future[None] | None:
-        """None if too much is running there already."""
+    def _start_run(self, work: Callable[[], None], is_answered: Callable[[], bool]) -> Future[None] | None:
+        """Start work that may outlast the request. Gives None if there are too many such runs already."""
 
         def run() -> None:
             try:
                 work()
             except Exception as error:
-                if answered.is_set():  # Otherwise the request is still there to report it.
+                if is_answered():  # Otherwise the request is still there to report it.
                     self._report_now(None, f"{presentable(error)} `samdino annotate` does the remaining tasks.")
                 raise
             finally:
@@ -195,7 +196,7 @@ class Preannotating:
     def _stored(self) -> StoredPredictions | None:
         if self.project_id is None or not self.api.access.has_key:
             return None
-        return StoredPredictions(self.api, self.project_id)
+        return StoredPredictions(self.quick_api, self.project_id)
 
     def _delivery(self, caller: Cancellation) -> Delivery:
         assert self.project_id is not None

@@ -75,7 +75,7 @@ class EmbeddingCache:
         self, media: Media, data: bytes, window: PixelBox | None, job: Job
     ) -> tuple[EmbeddedView, tuple[int, int]]:
         with job.working_on(media.key):
-            image = decode_image(data, described(media.url))
+            image = job.decode(lambda: decode_image(data, described(media.url)))
             view = EmbeddedView(embed(self._segmenter, image, window, job))
         self._count("embeddings")
         return view, image.size

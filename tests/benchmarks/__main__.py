@@ -4,7 +4,19 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import accuracy, clicks, detection, export, islands, load, projects, round_trip, soak, video
+from tests.benchmarks import (
+    accuracy,
+    clicks,
+    contention,
+    detection,
+    export,
+    islands,
+    load,
+    projects,
+    round_trip,
+    soak,
+    video,
+)
 from tests.benchmarks.harness import Bench, hardware
 
 SECTIONS = {
@@ -18,6 +30,8 @@ SECTIONS = {
     "tiles": detection.tiles,
     "islands": islands.run,
     "throughput": load.throughput,
+    "busy-programs": contention.busy_programs,
+    "stalled-hosts": contention.stalled_hosts,
     "memory": load.memory,
     "scaling": load.scaling,
     "recovery": soak.recovery,

@@ -34,7 +34,7 @@ def up(label_studio):
 
 
 class Balls:
-    """A project of pictures of a ball. The downloads of the `held` ones wait for `release`, so a run stays unfinished."""
+    """A project of pictures of a ball. The `held` ones wait for `release`, so a run stays unfinished."""
 
     def __init__(self, label_studio, media, count, held=()):
         self.label_studio, self.id, released = label_studio, label_studio.project(BOXES), threading.Event()
@@ -71,7 +71,8 @@ def test_a_run_reports_counts_and_failures_and_the_next_does_only_what_is_left(u
 
     first = up.run_here(*balls.annotate, "--limit", 3, REDIS_URL="")
 
-    assert (first.returncode, balls.versions()) == (1, [[VERSION], [], [VERSION], []])
+    assert first.returncode == 1
+    assert balls.versions() == [[VERSION], [], [VERSION], []]
     lines = [" ".join(line.split()) for line in first.output.splitlines()]
     assert "ball 2" in lines
     assert any(line.startswith(f"{balls.tasks[1]} ") and "is not an image" in line for line in lines)
@@ -141,7 +142,8 @@ def test_two_runs_at_once_do_the_work_once(up, balls, media):
     with up.start(*balls.annotate) as one, up.start(*balls.annotate) as other:
         wait_for(lambda: "Another run is at work" in one.log + other.log)
         balls.release()
-        assert (one.popen.wait(200), other.popen.wait(200)) == (0, 0)
+        assert one.popen.wait(200) == 0
+        assert other.popen.wait(200) == 0
     balls.assert_one_each()
     assert len(media.requests) == len(balls.tasks)
 
@@ -170,23 +172,21 @@ def test_an_import_whose_reply_is_lost_is_not_doubled(up, label_studio, media, l
         proxy.otherwise = relay
         done = up.run_here(*balls.annotate, LABEL_STUDIO_URL=proxy.url)
 
-    assert (done.returncode, len(imports)) == (0, 1 if lands == "at once" else 2)
+    assert done.returncode == 0
+    assert len(imports) == (1 if lands == "at once" else 2)
     balls.assert_one_each()
 
 
 def test_a_task_that_label_studio_refuses_costs_only_itself(up, label_studio, media):
     balls = Balls(label_studio, media, 3)
 
-    def relay(handler):
-        body = handler.rfile.read(int(handler.headers["Content-Length"] or 0))
+    def spoil_the_second(body):
         if body.startswith(b'{"task":%d,' % balls.tasks[1]):
-            body = body.replace(b'"model_version"', b'"score":"not a score","model_version"')
-        headers = {"Content-Type": "application/json"}
-        response = label_studio.http.request(handler.command, handler.path, content=body, headers=headers)
-        handler.reply(response.status_code, response.content)
+            return body.replace(b'"model_version"', b'"score":"not a score","model_version"')
+        return body
 
     with MediaServer() as proxy:
-        proxy.otherwise = relay
+        proxy.otherwise = lambda handler: label_studio.relay(handler, spoil_the_second)
         done = up.run_here(*balls.annotate, LABEL_STUDIO_URL=proxy.url)
 
     assert "Label Studio refused POST /api/predictions/" in done.output

@@ -72,13 +72,13 @@ def test_every_variant_is_valid_and_safe(folder, variants):
     services = json.loads(done.stdout)["services"]
 
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
-    assert ("ports" in services["redis"], "interactive" in services) == ("mac" in variants, "mac" not in variants)
-    assert ("label-studio" in services, services["batch"]["environment"].get("SAMDINO_DEVICE")) == (
-        "existing" not in variants,
-        "cuda" if "gpu" in variants else None,
-    )
+    assert ("ports" in services["redis"]) == ("mac" in variants)
+    assert ("interactive" in services) == ("mac" not in variants)
+    assert ("label-studio" in services) == ("existing" not in variants)
+    assert services["batch"]["environment"].get("SAMDINO_DEVICE") == ("cuda" if "gpu" in variants else None)
     for name, service in services.items():
-        assert service["restart"] and service["stop_grace_period"]
+        assert service["restart"]
+        assert service["stop_grace_period"]
         assert "healthcheck" in service or name == "connect"
         assert "user" in service or service["build"]["target"] in ("front", "worker")
 
@@ -148,4 +148,5 @@ def test_the_services_run_as_local_processes_and_answer_a_click(folder, browser,
         editor.context.close()
 
         processes["interactive"].stop()
-        assert (processes["interactive"].popen.returncode, is_healthy("interactive")) == (0, False)
+        assert processes["interactive"].popen.returncode == 0
+        assert not is_healthy("interactive")

@@ -36,11 +36,11 @@ def test_connect_creates_a_project_and_can_be_run_twice(label_studio, connected)
     (backend,) = label_studio.call("GET", f"/api/ml?project={project}")
     (webhook,) = label_studio.call("GET", f"/api/webhooks?project={project}")
     settings = label_studio.call("GET", f"/api/projects/{project}")
-    assert (backend["is_interactive"], backend["state"], webhook["url"]) == (True, "CO", f"{connected.url}/webhook")
-    assert (settings["model_version"], settings["parsed_label_config"]["polygon"]["labels"]) == (
-        backend["title"],
-        ["cat", '"dog"'],
-    )
+    assert backend["is_interactive"]
+    assert backend["state"] == "CO"
+    assert webhook["url"] == f"{connected.url}/webhook"
+    assert settings["model_version"] == backend["title"]
+    assert settings["parsed_label_config"]["polygon"]["labels"] == ["cat", '"dog"']
 
 
 def test_connect_hands_over_basic_auth(label_studio, connected, project):
@@ -77,7 +77,8 @@ def test_a_sound_project_passes_every_link(connected, project):
         "Image",
         "Click",
     ]
-    assert (done.returncode, re.findall(r"^ok +([\w ]+):", done.output, re.MULTILINE)) == (0, links)
+    assert done.returncode == 0
+    assert re.findall(r"^ok +([\w ]+):", done.output, re.MULTILINE) == links
 
 
 def test_connect_and_doctor_say_when_label_studios_export_would_lose_objects(label_studio, connected, command):

@@ -126,7 +126,7 @@ def test_the_next_tasks_are_renewed_without_any_command(project, connected):
 
 
 def test_a_run_stops_when_the_config_changes_under_it(project, connected, monkeypatch):
-    monkeypatch.setattr("backend.preannotation.bulk_run._CHECK_CONFIG_EVERY_S", 0)
+    monkeypatch.setattr("backend.preannotation.bulk_run._CHECK_IDENTITY_EVERY_S", 0)
     with ThreadPoolExecutor() as threads:
         with connected.holding("detect", project.marks[0]):
             run = threads.submit(connected.run_here, "annotate", "--project", project.id, "--limit", 1)
@@ -233,3 +233,50 @@ def test_an_opened_task_that_takes_too_long_is_stored_when_it_is_done(project, c
             assert project.open(0)["predictions"] == []
 
         wait_for(lambda: project.labels()[0] == ["ball"], every_s=0.2)
+
+
+def test_a_webhook_cannot_have_predictions_stored_in_a_project_that_is_not_connected(label_studio, connected, media):
+    project = Project(label_studio, connected, media, 1, maximum_annotations=2)
+
+    connected.http.post("/webhook", json={"action": "PROJECT_UPDATED", "project": {"id": project.id}})
+
+    connected.wait_for_call("embed", project.marks[0])
+    wait_for(lambda: not connected.pool.redis.keys("rq:job:*"))
+    connected.wait_for_heartbeat("batch")
+    assert project.labels() == [[]]
+
+
+def test_a_late_prediction_for_an_undone_change_is_not_stored(project, connected):
+    project.annotate()
+    project.connect(connected)
+    with connected.holding("detect", project.marks[0]):
+        project.configure(RENAMED.replace('"ball"', '"ball,block"'))
+        wait_for(lambda: len(connected.calls("detect", project.marks[0])) == 2)
+        project.configure(BALLS)
+
+    connected.wait_for_log(f"Could not prepare task {project.tasks[0]}. The project's labels", 30)
+    assert project.labels()[0] == ["ball"]
+
+
+def test_a_run_waits_for_label_studio_when_its_files_cannot_be_fetched_either(label_studio, connected, media):
+    project, outage = Project(label_studio, connected, media, 1), []
+    ((path, image),) = media.files.items()
+
+    def fail_once(handler):
+        outage.append("files")
+        media.files[path] = image
+        handler.reply(503)
+
+    def relay(handler):
+        if outage == ["files"]:
+            outage.append("API")
+            return handler.reply(503)
+        return label_studio.relay(handler)
+
+    media.files[path] = fail_once
+    with MediaServer() as proxy:
+        proxy.otherwise = relay
+        done = connected.run_here("annotate", "--project", project.id, LABEL_STUDIO_URL=proxy.url)
+
+    assert done.returncode == 0, done.output
+    assert project.labels() == [["ball"]]

@@ -8,9 +8,9 @@ from backend.cli.demo import SAMPLES, prepare_project, sample_photos
 from backend.datasets.sets import read_image_folder
 from backend.label_studio.editor.regions import read_regions
 from backend.settings import Settings
-from backend.threads import in_background
 from backend.wiring import label_studio_api
 from tests.support.pictures import PHOTOS
+from tests.support.processes import on_a_thread
 from tests.support.released import region, released_config
 
 
@@ -19,10 +19,7 @@ def demo(label_studio, connected):
     def run(folder, labels=None, up=connected):
         settings = Settings(port=up.port, LABEL_STUDIO_URL=label_studio.url, LABEL_STUDIO_API_KEY=label_studio.token)
         photos = sample_photos() if folder == SAMPLES else read_image_folder(folder)
-        # On a thread, because Playwright keeps an event loop running on this one.
-        return in_background(
-            lambda: prepare_project(settings, label_studio_api(settings), folder, photos, labels)
-        ).result()
+        return on_a_thread(prepare_project, settings, label_studio_api(settings), folder, photos, labels)
 
     return run
 
@@ -81,4 +78,5 @@ def test_the_project_of_a_released_demo_is_carried_on(label_studio, demo, tmp_pa
     label_studio.call("PATCH", f"/api/tasks/{task}/", {"meta": {"file": "cat.jpg"}})
 
     assert demo(folder, ["cup"]) == project
-    assert (len(label_studio.tasks(project)), labels_of(label_studio, project, "label")) == (2, ["cup"])
+    assert len(label_studio.tasks(project)) == 2
+    assert labels_of(label_studio, project, "label") == ["cup"]

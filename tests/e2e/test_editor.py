@@ -81,7 +81,8 @@ def test_each_kind_of_output_is_drawn_and_survives_export(label_studio, connecte
 
     results = exported(label_studio, project)
     (region,) = read_regions(results)
-    assert (results[0]["type"], region.label) == (kind, "thing")
+    assert results[0]["type"] == kind
+    assert region.label == "thing"
     if region.mask:
         assert mask_iou(region.mask.to_array(), TRUTH) > 0.94
     else:

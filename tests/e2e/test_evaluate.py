@@ -68,5 +68,7 @@ def test_a_coco_file_is_scored_with_masks_and_a_missing_image_is_named(real_back
     done = real_backend.run("evaluate", "--coco", tmp_path / "instances.json")
 
     *_, recall, _, mask_iou = map(float, row(done.stdout, "spoon").split()[1:7])
-    assert (done.returncode, recall, mask_iou > 0.6) == (1, 1, True)
+    assert done.returncode == 1
+    assert recall == 1
+    assert mask_iou > 0.6
     assert "cannot be read" in row(done.stdout, "absent.jpg")

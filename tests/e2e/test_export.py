@@ -151,7 +151,9 @@ def test_what_fails_is_named_and_the_rest_is_written(label_studio, media, export
     assert labels_by_file(tmp_path / "set") == {"good.jpg": ["cat"]}
     listed = (tmp_path / "set/left-out.txt").read_text().splitlines()
     for line, task, cause in zip(listed, ids[1:], ["HTTP 404", "labelled at 60x40", "cut short"], strict=True):
-        assert (line.startswith(f"Task {task} failed"), cause in line, cause in done.output) == (True, True, True)
+        assert line.startswith(f"Task {task} failed")
+        assert cause in line
+        assert cause in done.output
 
 
 def test_an_outage_of_the_images_server_leaves_the_old_set(label_studio, media, export, tmp_path):
@@ -166,7 +168,8 @@ def test_an_outage_of_the_images_server_leaves_the_old_set(label_studio, media, 
     assert "no new set was written" in export(project).error
     assert set(labels_by_file(tmp_path / "set")) == {"old.jpg"}
     export(project, "--skip-unreachable")
-    assert (set(labels_by_file(tmp_path / "set")), media.count("new.jpg")) == ({"old.jpg", "new.jpg"}, 1)
+    assert set(labels_by_file(tmp_path / "set")) == {"old.jpg", "new.jpg"}
+    assert media.count("new.jpg") == 1
 
 
 def test_a_click_that_was_never_accepted_does_not_make_a_negative(label_studio, export):
@@ -194,7 +197,8 @@ def test_without_images_nothing_is_fetched_for_a_task_that_gives_its_size(label_
     (tmp_path / "set/images").mkdir(parents=True)
     (tmp_path / "set/images/a.png").write_bytes(b"the user's own copy")
     export(project, "--no-images")
-    assert (labels_by_file(tmp_path / "set"), media.requests) == ({"a.png": ["cat"]}, [])
+    assert labels_by_file(tmp_path / "set") == {"a.png": ["cat"]}
+    assert media.requests == []
 
 
 def test_a_project_without_annotations_writes_no_set(label_studio, export, tmp_path):

@@ -163,7 +163,8 @@ def test_labels_for_another_frame_are_not_imported(label_studio, command, tmp_pa
     done = command("import", "--project", project, "--coco", path)
 
     assert "2 images were not imported" in done.error
-    assert ("remove its EXIF orientation" in done.output, len(label_studio.tasks(project))) == (True, 10)
+    assert "remove its EXIF orientation" in done.output
+    assert len(label_studio.tasks(project)) == 10
 
 
 def test_a_folder_of_photos_arrives_as_files_that_a_browser_shows(label_studio, command, tmp_path):

@@ -14,7 +14,7 @@ from tests.support.editor import Editor
 from tests.support.label_studio import copy_database, empty_database
 from tests.support.pictures import PHOTOS, data_uri, disc
 from tests.support.processes import OWLVIT, ROOT, SAM, Backend, Process, environment, free_port, is_running, wait_for
-from tests.support.stand_ins import stand_in_variables
+from tests.support.stand_ins import StandInBackend, stand_in_variables
 
 
 def run(*command, cwd=None):
@@ -56,7 +56,9 @@ def test_an_install_outside_the_checkout_serves_without_a_network(source, venv, 
     assert run(venv / "bin/python", "-c", "import backend; print(backend.__file__)", cwd=tmp_path)[1].startswith(
         str(site)
     )
-    if source == "git":  # It holds the same files as the wheel, which is run below.
+    if source == "git":  # The wheel shows that the real models need no network.
+        with StandInBackend(program=[venv / "bin/samdino"], cwd=tmp_path) as up:
+            assert up.results(request(data_uri(disc()[0]), [point(50, 50)]))
         return
     with Backend(program=[venv / "bin/samdino"], cwd=tmp_path, HF_ENDPOINT=media.url) as up:
         image, truth = disc()
@@ -64,7 +66,8 @@ def test_an_install_outside_the_checkout_serves_without_a_network(source, venv, 
         status, output = run(
             venv / "bin/samdino", "predict", site / "backend/cli/photos/cat.jpg", "--labels", "cat", "--port", up.port
         )
-        assert (status, bool(re.search(r"^cat +0\.\d\d", output, re.MULTILINE))) == (0, True), output
+        assert status == 0, output
+        assert bool(re.search(r"^cat +0\.\d\d", output, re.MULTILINE)), output
     assert media.requests == []
 
 

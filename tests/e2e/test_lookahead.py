@@ -37,7 +37,9 @@ def test_in_the_label_stream_the_next_task_is_ready(label_studio, connected, med
         "POST", f"/api/ml/{backend['id']}/interactive-annotating", {"task": tasks[1], "context": context}
     )
 
-    assert (opened["id"], len(opened["predictions"]), len(reply["data"]["result"])) == (tasks[1], 1, 2)
+    assert opened["id"] == tasks[1]
+    assert len(opened["predictions"]) == 1
+    assert len(reply["data"]["result"]) == 2
     assert (fetches, media.count("1.png")) == (1 if preannotated else 2,) * 2
     assert connected.counter("interactive", "cache_misses") == misses
     assert media.count("6.png") == 0

@@ -65,6 +65,7 @@ def test_a_folder_of_photos_becomes_a_set_that_torchvision_loads(
     # Of two tasks in a row, at least one is in the train part.
     assert len(list(tmp_path.glob("kitchen/*/images/*"))) == len(list(tmp_path.glob("kitchen-yolo/labels/*/*"))) == 2
     names = [loaded["coco"].coco.cats[number]["name"] for number in loaded["target"]["labels"].tolist()]
-    assert (names in shown, set(names)) == (True, {"cup", "saucer", "spoon"})
+    assert names in shown
+    assert set(names) == {"cup", "saucer", "spoon"}
     assert loaded["image"].size == (600, 400)
     assert loaded["target"]["masks"][names.index("spoon"), 300, 363] == 1

@@ -12,6 +12,7 @@ from backend.media.location import locate
 from tests.support.bodies import config, recorded
 from tests.support.label_studio import LEGACY_TOKEN
 from tests.support.pictures import disc, encoded
+from tests.support.processes import on_a_thread
 
 BALL = encoded(disc()[0], "JPEG")
 
@@ -63,8 +64,8 @@ def test_a_legacy_token_works_and_none_is_explained(label_studio):
     label_studio.upload(project, "cat.jpg", BALL)
     upload, file = locate(label_studio.tasks(project)[0]["data"]["image"], 1, project), io.BytesIO()
 
-    Downloader(Access(label_studio.url, LEGACY_TOKEN), "", 10).fetch(upload, file.write, 1)
+    on_a_thread(Downloader(Access(label_studio.url, LEGACY_TOKEN), "", 10).fetch, upload, file.write, 1)
 
     assert file.getvalue() == BALL
     with pytest.raises(MediaError, match="Set LABEL_STUDIO_API_KEY"):
-        Downloader(Access(label_studio.url, None), "", 10).fetch(upload, file.write, 1)
+        on_a_thread(Downloader(Access(label_studio.url, None), "", 10).fetch, upload, file.write, 1)

@@ -64,7 +64,8 @@ def test_a_drawn_box_becomes_a_track_that_can_be_corrected_and_exported(label_st
 
     (result,) = label_studio.export(project)[0]["annotations"][0]["result"]
     sequence = result["value"]["sequence"]
-    assert (result["id"], result["value"]["labels"]) == (first["id"], ["block"])
+    assert result["id"] == first["id"]
+    assert result["value"]["labels"] == ["block"]
     assert [keyframe["frame"] for keyframe in sequence if "tracked" not in keyframe] == [2, 4]
     assert [one for one in placed(sequence) if one[0] < 4] == [
         one for one in placed(first["value"]["sequence"]) if one[0] < 4

@@ -67,10 +67,8 @@ def test_a_recorded_request_gets_the_right_answer(real_backend, recorded_media, 
     if not results:
         return
     last, mask = entries[-1], brush_pixels(results[0])
-    assert (mask.shape, results[0].get("item_index")) == (
-        (last["original_height"], last["original_width"]),
-        last.get("item_index"),
-    )
+    assert mask.shape == (last["original_height"], last["original_width"])
+    assert results[0].get("item_index") == last.get("item_index")
     for entry in entries:
         if "is_positive" in entry and entry.get("item_index") == last.get("item_index"):
             assert (
@@ -94,14 +92,17 @@ def test_with_two_image_tags_the_clicked_one_is_used(real_backend, recorded_medi
         "</View></View>", '<PolygonLabels name="m" toName="right"><Label value="Car"/></PolygonLabels></View></View>'
     )
     (result,) = real_backend.results(body)
-    assert (result["to_name"], result["original_width"], result["value"]["polygonlabels"]) == ("right", 480, ["Car"])
+    assert result["to_name"] == "right"
+    assert result["original_width"] == 480
+    assert result["value"]["polygonlabels"] == ["Car"]
 
 
 @pytest.mark.parametrize("output", ["BrushLabels", "BitmaskLabels", "PolygonLabels", "VectorLabels"])
 @pytest.mark.parametrize("entry", [point(50, 50, (600, 400)), box(37, 31, 26, 38, (600, 400))], ids=["point", "box"])
 def test_a_prompt_gives_the_object_in_the_configs_own_shape(real_backend, output, entry):
     results = real_backend.results(request(URI, [entry], config(output)))
-    assert (results[0]["type"], results[0]["value"][output.lower()]) == (output.lower(), ["thing"])
+    assert results[0]["type"] == output.lower()
+    assert results[0]["value"][output.lower()] == ["thing"]
     assert mask_iou(pixels(results), TRUTH) > 0.94
 
 
@@ -125,7 +126,8 @@ def test_a_repeat_click_does_not_download_and_opening_a_task_embeds_it(backend, 
     for x in (48, 50, 52):
         assert mask_iou(pixels(backend.results(request(url, [point(x, 50)]))), TRUTH) > 0.95
 
-    assert (media.count("a b#é.png"), backend.counter("interactive", "embeddings")) == (1, before + 1)
+    assert media.count("a b#é.png") == 1
+    assert backend.counter("interactive", "embeddings") == before + 1
 
 
 def test_a_refinement_is_the_same_whether_or_not_its_steps_were_seen(real_backend, media):
@@ -161,7 +163,8 @@ def test_clicks_on_a_small_object_share_one_crop(real_backend, media):
     before = real_backend.counter("interactive", "embeddings")
 
     assert mask_iou(pixels(real_backend.results(request(url, clicks))), truth) > 0.9
-    assert (real_backend.counter("interactive", "embeddings"), media.count("large.jpg")) == (before, 1)
+    assert real_backend.counter("interactive", "embeddings") == before
+    assert media.count("large.jpg") == 1
 
 
 def test_the_layout_of_label_studios_own_sam_configs_works(real_backend):

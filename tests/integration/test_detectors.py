@@ -68,7 +68,8 @@ def test_each_box_takes_the_label_whose_own_tokens_score_best_among_300(loader, 
 
 @pytest.mark.parametrize("kind", ["dino", "owlvit"])
 def test_scores_and_boxes_are_those_of_stock_transformers(loader, random_dino, kind):
-    name, image = str(random_dino) if kind == "dino" else OWLVIT, photo("coffee")
+    # On the coffee photo two of the random model's proposals tie to within rounding, and their order decides scores.
+    name, image = (str(random_dino), photo("astronaut")) if kind == "dino" else (OWLVIT, photo("coffee"))
     processor, model = (
         AutoProcessor.from_pretrained(locate(name)),
         AutoModelForZeroShotObjectDetection.from_pretrained(locate(name)),
@@ -185,3 +186,15 @@ def test_the_wrong_kind_of_model_or_folder_is_explained(loader, tmp_path):
         loader.detector(str(tmp_path), REFERENCE)
     with pytest.raises(ModelError, match="neither a folder nor a hub name"):
         loader.detector(str(tmp_path / "absent"), REFERENCE)
+
+
+def test_owlvit_computes_an_images_features_once_for_any_phrases(loader):
+    detector, passes = loader.detector(OWLVIT, REFERENCE), []
+    detector.model.owlvit.vision_model.register_forward_hook(lambda *_: passes.append(1))
+
+    first = detector.detect(photo("coffee"), ["spoon"], 0.1)
+    detector.detect(photo("coffee"), ["cup"], 0.1)
+
+    assert detector.detect(photo("coffee"), ["spoon"], 0.1) == first
+    assert detector.detect(photo("cat"), ["spoon"], 0.1) != first
+    assert len(passes) == 2

@@ -56,7 +56,8 @@ def test_it_reports_the_pools_version_and_our_own_errors(plugin, backend):
     assert plugin.http.post("/webhook", json=recorded("webhook-annotation-created")).status_code == 200
     assert plugin.http.post("/train", json={}).status_code == 404
     response = plugin.post(request(URI, label_config="<View>"))
-    assert (response.status_code, list(response.json())) == (422, ["error"])
+    assert response.status_code == 422
+    assert list(response.json()) == ["error"]
 
 
 def run(backend, python, code):
@@ -106,4 +107,5 @@ def test_without_the_worker_extra_a_worker_says_what_to_install(python):
     done = subprocess.run(
         [python, "-m", "backend", "worker", "--lane", "batch"], capture_output=True, text=True, check=False
     )
-    assert (done.returncode, "pip install '.[worker]'" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "pip install '.[worker]'" in done.stderr

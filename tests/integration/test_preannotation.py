@@ -38,7 +38,8 @@ def test_masks_are_made_from_the_boxes_one_for_each_object(real_backend, output)
             request(COFFEE, label_config=config(output, ["spoon"], 'model_score_threshold="0.3"', also_boxes))
         )
     )
-    assert (spoon.mask.to_array()[288, 363], spoon.mask.to_array()[140, 290]) == (True, False)
+    assert spoon.mask.to_array()[288, 363]
+    assert not spoon.mask.to_array()[140, 290]
 
 
 def test_predicted_values_and_a_labels_own_threshold_are_honoured(real_backend):

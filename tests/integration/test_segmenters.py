@@ -72,7 +72,9 @@ def test_a_result_does_not_depend_on_which_steps_are_known(segmenter, coffee):
 def test_a_negative_click_that_comes_first_still_counts(segmenter, coffee):
     logits = refine(segmenter, coffee, (Point(0.48, 0.35, False), Point(0.2, 0.7)), {})
     assert logits.grid[int(0.7 * 256), int(0.2 * 256)] > 0 > logits.grid[int(0.35 * 256), int(0.48 * 256)]
-    assert (coffee.nbytes, logits.grid.dtype, 0 <= logits.score <= 1) == (16 << 20, np.float32, True)
+    assert coffee.nbytes == 16 << 20
+    assert logits.grid.dtype == np.float32
+    assert 0 <= logits.score <= 1
 
 
 @pytest.mark.parametrize("guard", [False, True])

@@ -71,4 +71,5 @@ def test_an_old_track_keeps_and_needs_no_more_than_a_young_one(loader, frames):
         tracker.step(frame, track)
 
     assert old.nbytes == young.nbytes > 0
-    assert (len(track.memories), len(track.pointers)) == (6, 15)
+    assert len(track.memories) == 6
+    assert len(track.pointers) == 15

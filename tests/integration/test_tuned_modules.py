@@ -170,4 +170,6 @@ def test_attending_part_by_part_equals_attending_to_all(sizes, scale):
 def test_tuning_one_model_changes_no_other():
     one, other = nn.Sequential(nn.Linear(2, 2)), nn.Sequential(nn.Linear(2, 2))
     linear.tune_linear(one)
-    assert (type(one[0]), type(other[0]), type(nn.Linear(2, 2))) == (linear.TunedLinear, nn.Linear, nn.Linear)
+    assert type(one[0]) is linear.TunedLinear
+    assert type(other[0]) is nn.Linear
+    assert type(nn.Linear(2, 2)) is nn.Linear

@@ -88,7 +88,8 @@ def test_a_named_detector_that_cannot_load_is_an_error_and_clicks_still_work(tmp
         up.wait_for_log("but without the batch lane")
         assert mask_iou(pixels(up.results(CLICK)), TRUTH) > 0.95
         for response in (up.post(request(data_uri(IMAGE))), up.http.get("/ready")):
-            assert (response.status_code, "cannot be read as a detector" in response.text) == (503, True)
+            assert response.status_code == 503
+            assert "cannot be read as a detector" in response.text
 
         family, socket_path = up.family(), Path(local_queue_url(up.port).removeprefix("unix://"))
         up.popen.terminate()

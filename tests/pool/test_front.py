@@ -47,7 +47,8 @@ def test_health_and_setup_need_neither_workers_nor_the_queue():
         for name in ("annotation-created", "start-training", "tasks-created"):
             assert alone.http.post("/webhook", json=recorded(f"webhook-{name}")).status_code == 200
         for response in (alone.http.get("/ready"), alone.post(CLICK)):
-            assert (response.status_code, "REDIS_URL" in response.json()["error"]) == (503, True)
+            assert response.status_code == 503
+            assert "REDIS_URL" in response.json()["error"]
         assert "Not ready" in alone.http.get("/status").text
         assert "samdino_queue_server_up 0" in alone.http.get("/metrics").text
 
@@ -62,7 +63,8 @@ def test_health_and_setup_need_neither_workers_nor_the_queue():
 )
 def test_a_lane_without_workers_is_a_503_that_names_it(front, body, lane):
     response = front.post(body)
-    assert (response.status_code, f"samdino worker --lane {lane}" in response.json()["error"]) == (503, True)
+    assert response.status_code == 503
+    assert f"samdino worker --lane {lane}" in response.json()["error"]
 
 
 @contextmanager
@@ -132,18 +134,17 @@ def test_basic_auth_guards_all_but_health_ready_and_the_webhook(front):
         ("GET", "/metrics"),
         ("GET", "/versions"),
     ]:
-        assert (status(*call, None), status(*call, ("operator", "wrong"))) == (401, 401)
+        assert status(*call, None) == 401
+        assert status(*call, ("operator", "wrong")) == 401
         assert status(*call, AUTH) != 401
     assert front.http.get("/status", auth=None, headers={"Authorization": "Bearer é".encode()}).status_code == 401
 
 
 def test_listening_beyond_loopback_needs_auth_or_an_opt_out():
     refused = samdino("serve", "--host", "0.0.0.0")
-    assert (refused.returncode, "BASIC_AUTH_USER" in refused.stderr, "--allow-anonymous" in refused.stderr) == (
-        1,
-        True,
-        True,
-    )
+    assert refused.returncode == 1
+    assert "BASIC_AUTH_USER" in refused.stderr
+    assert "--allow-anonymous" in refused.stderr
     assert read_settings(host="0.0.0.0", allow_anonymous=True).allows("0.0.0.0")
 
 
@@ -168,7 +169,8 @@ def test_a_web_page_cannot_make_the_front_work(front):
 )
 def test_bad_input_is_a_422_that_names_the_cause(front, body, cause):
     response = front.http.post("/predict", content=body if isinstance(body, bytes) else json.dumps(body))
-    assert (response.status_code, cause in response.json()["error"]) == (422, True), response.text
+    assert response.status_code == 422, response.text
+    assert cause in response.json()["error"], response.text
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can cap another process's memory")
@@ -209,9 +211,11 @@ def test_metrics_are_prometheus_and_count_clicks(backend):
     clicks = ("samdino_predict_seconds_count", "interactive", "ok")
     before = read().get(clicks, 0)
     backend.results(request(data_uri(disc()[0]), [point(50, 50)]))
-    assert (read()[clicks], read()["samdino_worker_ready", "batch", None]) == (before + 1, 1)
+    assert read()[clicks] == before + 1
+    assert read()["samdino_worker_ready", "batch", None] == 1
 
 
 def test_no_command_and_no_part_of_the_front_imports_torch():
-    code = "import sys, backend.cli.main, backend.worker.main; sys.exit('torch' in sys.modules)"
+    imports = "import sys, backend.cli.main, backend.worker.main; backend.cli.main.create_app()"
+    code = f"{imports}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

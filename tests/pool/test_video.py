@@ -45,8 +45,10 @@ def test_each_trigger_goes_on_where_the_last_one_stopped(hasty, media):
         tracks = hasty.results(video_request(url, tracks))
         ends.append(tracks[0]["value"]["sequence"][-1]["frame"])
 
-    assert (ends, hasty.results(video_request(url, tracks))) == ([1, 2, 3, 4], [])
-    assert (hasty.counter("video", "embeddings"), media.count("a.webm")) == (before + 4, 1)
+    assert ends == [1, 2, 3, 4]
+    assert hasty.results(video_request(url, tracks)) == []
+    assert hasty.counter("video", "embeddings") == before + 4
+    assert media.count("a.webm") == 1
     assert ious(shown_box(tracks[0]["value"]["sequence"], 4), boxes["red"][3]) > 0.85
 
 
@@ -75,7 +77,8 @@ def test_a_corrupt_video_is_a_clear_error(hasty, media):
     response = hasty.post(
         video_request(media.add("a.mp4", clip(rolling(4)[0])[:900]), [track("t", "car", 1, (1, 1, 9, 9))])
     )
-    assert (response.status_code, "a.mp4 is damaged, cut short" in response.text) == (422, True)
+    assert response.status_code == 422
+    assert "a.mp4 is damaged, cut short" in response.text
 
 
 def test_the_boxes_before_a_damaged_frame_are_sent_and_then_the_error(backend, media):
@@ -90,7 +93,8 @@ def test_the_boxes_before_a_damaged_frame_are_sent_and_then_the_error(backend, m
     response = backend.post(video_request(url, [partial]))
 
     assert 1 < partial["value"]["sequence"][-1]["frame"] < 7
-    assert (response.status_code, "a.mp4 is damaged" in response.text) == (422, True)
+    assert response.status_code == 422
+    assert "a.mp4 is damaged" in response.text
 
 
 def test_a_new_box_is_tracked_among_more_tracks_than_are_followed_at_once(hasty, media):
@@ -100,7 +104,8 @@ def test_a_new_box_is_tracked_among_more_tracks_than_are_followed_at_once(hasty,
 
     results = hasty.results(video_request(url, [*answered, many[-1]]))
 
-    assert (len(results), results[0]["id"]) == (limits.TRACKS, many[-1]["id"])
+    assert len(results) == limits.TRACKS
+    assert results[0]["id"] == many[-1]["id"]
 
 
 def test_a_later_trigger_on_the_video_ends_an_earlier_one_with_what_it_has(backend, media):
@@ -154,3 +159,20 @@ def test_the_time_in_the_queue_counts_towards_a_triggers_deadline(media):
         os.kill(worker.pid, signal.SIGCONT)
 
         assert answer.result()[0]["value"]["sequence"][-1]["frame"] == 1
+
+
+def test_two_objects_are_followed_both_ways_through_an_occlusion_on_one_embedding_a_frame(backend, media):
+    frames, boxes = rolling(7, red_hidden=(3, 4))
+    tracks = [track("r", "car", 1, boxes["red"][0]), track("b", "wheel", 4, boxes["blue"][3])]
+    before = backend.counter("video", "embeddings")
+
+    red, blue = backend.results(video_request(media.add("a.mp4", clip(frames)), tracks))
+
+    assert backend.counter("video", "embeddings") == before + 7
+    for result, sent, truths in ((red, tracks[0], boxes["red"]), (blue, tracks[1], boxes["blue"])):
+        assert result["id"] == sent["id"]
+        assert result["value"]["labels"] == sent["value"]["labels"]
+        assert is_kept(sent["value"]["sequence"][0], result)
+        for frame, truth in enumerate(truths, 1):
+            shown = shown_box(result["value"]["sequence"], frame)
+            assert shown is None if truth is None else ious(shown, truth) > 0.8, frame

@@ -176,14 +176,14 @@ def test_a_superseded_click_is_dropped_and_the_newer_one_shares_its_embedding(ba
 
 
 def test_a_job_gets_the_detector_that_it_names_and_its_download_holds_up_nobody(backend, media):
-    pool, (_, url) = backend.pool, backend.new_image(media)
+    pool = backend.pool
     other = ModelPair(ModelName.of("owner/other"), pool_models(pool.workers()).segmenter)
     with backend.holding("download", "other"):
-        waiting = pool.submit(detect(other, url), Urgency.NOW, 60)
+        waiting = [pool.submit(detect(other, backend.new_image(media)[1]), Urgency.NOW, 60) for _ in range(3)]
         backend.wait_for_call("download", "other")
 
         assert backend.results(request(backend.new_image(media)[1], label_config=BOXES))
-    assert len(waiting.result().results) == 1
+    assert [len(reply.result().results) for reply in waiting] == [1, 1, 1]
     wait_for(lambda: "owner/other" in [model.name for model in backend.workers("batch")[0].models])
 
 

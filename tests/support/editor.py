@@ -13,6 +13,8 @@ from tests.support.processes import need
 
 SELECTED = "Htx.annotationStore.selected"
 _TOOL = f"{SELECTED}.objects[0].getToolsManager().findSelectedTool()?.fullName"
+_ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+_ARGUMENTS = ["--disable-quic", "--disable-gpu", "--no-proxy-server", _ONLY_LOOPBACK]
 _NOTHING_COVERS_THE_CANVAS = """() => {
     const stage = document.querySelector('.konvajs-content'), box = stage?.getBoundingClientRect();
     return box?.width && stage.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
@@ -23,7 +25,7 @@ _NOTHING_COVERS_THE_CANVAS = """() => {
 def chromium():
     program = need(shutil.which("chromium") or shutil.which("chromium-browser"), "chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic", "--disable-gpu"])
+        browser = playwright.chromium.launch(executable_path=program, args=_ARGUMENTS)
         yield browser
         browser.close()
 
@@ -32,10 +34,6 @@ class Editor:
     def __init__(self, browser, url, email=EMAIL, password=PASSWORD, auto_annotation=True):
         self.url = url
         self.context = browser.new_context(viewport={"width": 1400, "height": 860})
-        self.context.route(
-            lambda address: not address.startswith(("http://127.0.0.1", "http://localhost")),
-            lambda route: route.abort(),
-        )
         # Logging in through the form would load the whole application once more.
         login = f"{url}/user/login/"
         csrf = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', self.context.request.get(login).text())[1]
@@ -45,8 +43,14 @@ class Editor:
             self.context.add_init_script(
                 "localStorage.autoAnnotation = 'true'; localStorage.autoAcceptSuggestions = 'false'"
             )
+        self.context.set_default_timeout(90_000)
         self.page = self.context.new_page()
-        self.page.set_default_timeout(90_000)
+
+    def start_afresh(self):
+        """Forget the page and the editor's settings, but keep the login and the browser's cache of scripts."""
+        if self.page.url.startswith(self.url):
+            self.page.goto(f"{self.url}/health")
+            self.page.evaluate("localStorage.clear(); sessionStorage.clear()")
 
     def open(self, project, task=None):
         """Without a task, the label stream."""

@@ -107,6 +107,14 @@ class Client:
         """Those of each task's predictions."""
         return [sorted(one["model_version"] for one in task["predictions"]) for task in self.tasks(project)]
 
+    def relay(self, handler, edit=lambda body: body):
+        """Pass a request to a server of the test on to Label Studio."""
+        body = edit(handler.rfile.read(int(handler.headers["Content-Length"] or 0)))
+        response = self.http.request(
+            handler.command, handler.path, content=body, headers={"Content-Type": "application/json"}
+        )
+        handler.reply(response.status_code, response.content)
+
     def colleague(self, email):
         """Another user of the same organization."""
         invitation = self.call("GET", "/api/invite")["token"]

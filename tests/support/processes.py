@@ -20,7 +20,7 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
-from backend.cli.main import app
+from backend.cli.main import create_app
 from backend.errors import SamdinoError
 from backend.label_studio.api.local_server import answers
 from backend.pool.client import Pool
@@ -67,11 +67,15 @@ def samdino(*arguments, timeout_s=300, **variables):
     return subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=timeout_s)
 
 
+def on_a_thread(function, *arguments, **options):
+    """For code that starts an event loop. Once a test has used the browser, this thread has a running one."""
+    return in_background(lambda: function(*arguments, **options)).result()
+
+
 def samdino_here(*arguments, **variables):
     """Run a command in this process, which saves a second. `error` is the message that it ends with, if any."""
     wanted = dict.fromkeys(name for name in os.environ if name.startswith(_OURS)) | environment(**variables)
-    # On a thread, because Playwright keeps an event loop running on this one.
-    done = in_background(lambda: CliRunner().invoke(app, list(map(str, arguments)), env=wanted)).result()
+    done = on_a_thread(CliRunner().invoke, create_app(), list(map(str, arguments)), env=wanted)
     if not isinstance(done.exception, SamdinoError | SystemExit | None):
         raise AssertionError(done.output) from done.exception
     lines = {" ".join(line.split()) for line in done.output.splitlines()}

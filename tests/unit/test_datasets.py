@@ -83,10 +83,8 @@ def test_torchvision_loads_voc_with_pixels_counted_from_one(tmp_path):
     (folder := tmp_path / "VOCdevkit/VOC2012").mkdir(parents=True)
     write(folder, "voc")
     image, target = VOCDetection(tmp_path, image_set="train")[0]
-    assert (image.size, target["annotation"]["object"][0]["bndbox"]) == (
-        SIZE,
-        {"xmin": "21", "ymin": "21", "xmax": "60", "ymax": "70"},
-    )
+    assert image.size == SIZE
+    assert target["annotation"]["object"][0]["bndbox"] == {"xmin": "21", "ymin": "21", "xmax": "60", "ymax": "70"}
 
 
 @given(bitmaps)
@@ -98,7 +96,8 @@ def test_pycocotools_reads_a_mask_exactly_and_so_do_we(array):
     theirs = coco_mask.encode(np.asfortranarray(array, "u1"))
 
     assert coco.annToRLE(coco.anns[1]) == theirs
-    assert (coco.anns[1]["area"], coco.anns[1]["bbox"]) == (array.sum(), coco_mask.toBbox(theirs).tolist())
+    assert coco.anns[1]["area"] == array.sum()
+    assert coco.anns[1]["bbox"] == coco_mask.toBbox(theirs).tolist()
     assert np.array_equal(ours.mask.to_array(), array)
 
 
@@ -114,7 +113,8 @@ def test_a_mask_comes_back_from_yolo_polygons_pixel_for_pixel(array):
 def test_a_crowd_stays_one_in_coco(tmp_path):
     write(tmp_path, "coco", [replace(REGIONS[1], crowd=True)])
     (annotation,) = json.loads((tmp_path / "instances.json").read_bytes())["annotations"]
-    assert (annotation["iscrowd"], "counts" in annotation["segmentation"]) == (1, True)
+    assert annotation["iscrowd"] == 1
+    assert "counts" in annotation["segmentation"]
 
 
 def edited_coco(folder, edit):
@@ -166,7 +166,8 @@ def setting(*path_and_value):
 )
 def test_coco_as_people_save_it_reads_like_the_clean_file(edit, tmp_path):
     labelled_set = read_coco(edited_coco(tmp_path, edit))
-    assert (objects(labelled_set), labelled_set.images[0].path.exists()) == (EXPECTED, True)
+    assert objects(labelled_set) == EXPECTED
+    assert labelled_set.images[0].path.exists()
 
 
 @pytest.mark.parametrize(
@@ -293,7 +294,8 @@ def test_the_split_of_a_seed_is_the_same_in_every_release():
     def val(seed):
         return [task for task in range(1, 21) if read_split("80/20", seed).part_of(task) == "val"]
 
-    assert (val(0), val(1)) == ([4, 7, 12, 20], [3, 8, 13, 16])
+    assert val(0) == [4, 7, 12, 20]
+    assert val(1) == [3, 8, 13, 16]
 
 
 @pytest.mark.parametrize("text", ["80", "80/30", "0/100", "a/b", "120/-20", "nan/nan", "70/10/10/10"])

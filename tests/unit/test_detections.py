@@ -35,7 +35,8 @@ def test_one_object_keeps_one_box_and_one_label():
 
 def test_phrases_of_one_label_suppress_each_other_sooner():
     rows = ((0.1, 0.1, 0.5, 0.5), 0, 0.7), ((0.15, 0.1, 0.55, 0.5), 1, 0.6)
-    assert (kept(*rows), kept(*rows, labels=(0, 0))) == ([0.7, 0.6], [0.7])
+    assert kept(*rows) == [0.7, 0.6]
+    assert kept(*rows, labels=(0, 0)) == [0.7]
 
 
 def test_a_box_around_a_group_is_dropped_even_if_it_scores_best():
@@ -63,7 +64,8 @@ def test_tiles_cover_the_image_and_are_not_too_many(width, height, tile_px):
     assert len(found) <= MAX_TILES
     for low, high, length in ((0, 2, width), (1, 3, height)):
         spans = np.unique(found[:, [low, high]], axis=0)
-        assert (spans[0, 0], spans[-1, 1]) == (0, length)
+        assert spans[0, 0] == 0
+        assert spans[-1, 1] == length
         assert (spans[1:, 0] < spans[:-1, 1]).all()
 
 

@@ -100,7 +100,8 @@ def test_usable_devices_are_listed_by_their_own_names():
 
 def test_the_detector_can_sit_on_another_device_in_a_precision_that_runs_there():
     settings = read_settings(device="cuda", precision="fp16", detector_device="cpu")
-    assert (settings.placement, settings.detector_placement) == (Placement("cuda", "fp16"), REFERENCE)
+    assert settings.placement == Placement("cuda", "fp16")
+    assert settings.detector_placement == REFERENCE
 
 
 def test_up_takes_a_device_for_each_worker():

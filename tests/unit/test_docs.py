@@ -7,13 +7,13 @@ import pytest
 import typer
 
 from backend import limits
-from backend.cli.main import app
+from backend.cli.main import create_app
 from backend.label_studio.config.templates import label_config
 from backend.settings import Settings, variable_of
 from tests.support.processes import ROOT
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(create_app()).commands
 
 
 def settings_rows():

@@ -15,6 +15,7 @@ from backend.media import download
 from backend.media.download import Downloader, is_public
 from backend.media.location import described, locate, read_data_uri
 from tests.support.media_server import MediaServer, dripping, redirect
+from tests.support.processes import on_a_thread
 
 TOKEN = "legacy-secret"
 
@@ -27,7 +28,9 @@ def studio():
 
 def fetch(studio, url, hosts="", key=TOKEN, limit_mb=1, timeout_s=5, **options):
     file = io.BytesIO()
-    Downloader(Access(studio.url, key), hosts, timeout_s, **options).fetch(locate(url, 7, 1), file.write, limit_mb)
+    on_a_thread(
+        Downloader(Access(studio.url, key), hosts, timeout_s, **options).fetch, locate(url, 7, 1), file.write, limit_mb
+    )
     return file.getvalue()
 
 
@@ -149,11 +152,9 @@ def test_the_connection_goes_to_the_address_that_was_checked(studio, media, monk
         resolver=lambda host: asked.append(host) or ["127.0.0.2", "127.0.0.1"],
     )
 
-    assert (data, asked, media.requests[0][1]["Host"]) == (
-        b"pixels",
-        ["photos.example"],
-        f"photos.example:{media.port}",
-    )
+    assert data == b"pixels"
+    assert asked == ["photos.example"]
+    assert media.requests[0][1]["Host"] == f"photos.example:{media.port}"
 
 
 @pytest.mark.parametrize(
@@ -209,7 +210,7 @@ def test_an_access_token_that_expires_is_renewed_once(studio):
     access = Access(studio.url, "a.personal.token")
 
     for call in (
-        lambda: Downloader(access, "", 5).fetch(locate("/data/upload/1/a.jpg", 1, 1), len, 1),
+        lambda: on_a_thread(Downloader(access, "", 5).fetch, locate("/data/upload/1/a.jpg", 1, 1), len, 1),
         lambda: Api(access).project(1),
     ):
         valid.clear()

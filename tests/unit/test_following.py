@@ -100,7 +100,8 @@ def test_a_new_box_goes_before_older_ones_but_does_not_starve_them():
 
     for steps in (1, 20):  # Setting a label again takes two clicks, and each is a trigger.
         trigger(model, {old: COUNT, new: COUNT}, steps)
-    assert (old.reached, new.reached) == (30, 140)
+    assert old.reached == 30
+    assert new.reached == 140
 
     trigger(model, {old: COUNT, new: COUNT}, 40)
     assert old.reached > 30
@@ -113,7 +114,8 @@ def test_an_object_that_has_left_waits_for_the_others_and_is_still_found_again()
     reached = gone.reached
 
     trigger(model, {gone: COUNT, there: COUNT}, 101)
-    assert (gone.reached, there.reached) == (reached, COUNT)
+    assert gone.reached == reached
+    assert there.reached == COUNT
 
     trigger(model, {gone: COUNT, there: COUNT})
     assert [number for number, box in gone.boxes.items() if box] == model.in_view

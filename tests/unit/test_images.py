@@ -21,7 +21,8 @@ from tests.support.pictures import encoded, heic, photo, stored_with_orientation
 
 def difference(data, twin):
     image = decode_image(data, "file")
-    assert (image.mode, image.size) == ("RGB", twin.size)
+    assert image.mode == "RGB"
+    assert image.size == twin.size
     return np.abs(np.asarray(image, float) - np.asarray(twin.convert("RGB"))).mean()
 
 
@@ -174,7 +175,8 @@ def test_a_small_bright_object_on_a_dark_frame_keeps_its_shades():
     values = random.normal(200, 10, (400, 400))
     values[50:60, 50:60] = random.uniform(2000, 3000, (10, 10))
     decoded = np.asarray(decode_image(tiff(values.astype("u2")), "file"))[..., 0]
-    assert (decoded[100:].max() < 12, decoded[50:60, 50:60].std() > 15) == (True, True)
+    assert decoded[100:].max() < 12
+    assert decoded[50:60, 50:60].std() > 15
 
 
 def test_a_flat_object_against_a_plain_sky_keeps_its_colour():
@@ -254,7 +256,8 @@ def test_heic_in_a_task_is_named():
 @pytest.mark.parametrize("orientation", [1, 6])
 def test_a_local_heic_file_becomes_an_upright_jpeg(orientation):
     file = for_browser(heic(photo("cat"), orientation), "a.heic")
-    assert (file.suffix, difference(file.data, photo("cat")) < 5) == (".jpg", True)
+    assert file.suffix == ".jpg"
+    assert difference(file.data, photo("cat")) < 5
 
 
 def transparent():
@@ -287,4 +290,5 @@ def test_a_file_for_training_holds_the_labelled_picture_for_any_reader(data):
 @pytest.mark.parametrize(("mode", "kind"), [("RGB", "JPEG"), ("L", "PNG"), ("RGBA", "PNG"), ("RGB", "WEBP")])
 def test_an_ordinary_file_is_kept_byte_for_byte(mode, kind):
     data = encoded(photo("cat").convert(mode), kind)
-    assert (for_training(data, "file").data, for_browser(data, "file").data) == (data, data)
+    assert for_training(data, "file").data == data
+    assert for_browser(data, "file").data == data

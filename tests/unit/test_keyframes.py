@@ -116,7 +116,8 @@ def test_correcting_the_last_tracked_box_goes_on_from_there():
 def test_a_worker_that_has_lost_its_progress_does_not_shorten_a_track():
     longer = followed([Keyframe(10, 1, 2, 30, 30)], steps=8)
     again = followed(longer, steps=3)
-    assert (again[0], again[-1]) == (longer[0], longer[-1])
+    assert again[0] == longer[0]
+    assert again[-1] == longer[-1]
     assert all(one.enabled for one in again[:-1])
 
 
@@ -189,7 +190,8 @@ def test_deleting_a_correction_tracks_its_stretch_from_the_keyframe_before():
 def test_correcting_a_pre_annotated_track_leaves_what_came_before():
     detected = [Keyframe.from_tracker(frame, BOX, frame < 30, DETECTED) for frame in (5, 20, 30)]
     sequence = followed([detected[0], replace(detected[1], x=50.0), detected[2]])
-    assert (sequence[0], [(one.frame, one.x) for one in sequence[1:]]) == (detected[0], [(20, 50), (30, 50)])
+    assert sequence[0] == detected[0]
+    assert [(one.frame, one.x) for one in sequence[1:]] == [(20, 50), (30, 50)]
 
 
 def test_a_tracks_attributes_and_notes_are_sent_back_with_it():
@@ -205,4 +207,5 @@ def test_a_tracks_attributes_and_notes_are_sent_back_with_it():
         msgspec.convert([box, choice, choice | {"id": "other"}], list[Entry]), Source("v", "video", "$v", False, "")
     )
     results = track.results(10, 1)
-    assert (results[0]["meta"], results[1:]) == (box["meta"], [choice])
+    assert results[0]["meta"] == box["meta"]
+    assert results[1:] == [choice]

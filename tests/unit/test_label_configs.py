@@ -154,7 +154,8 @@ def test_model_skip_stops_pre_annotation_and_not_clicks():
         control("BrushLabels", "mask", attributes='model_skip="true"')
         + control("RectangleLabels", "box", attributes='smart="true"')
     )
-    assert (found.queries(), found.for_label(["a"]).from_name) == ([], "mask")
+    assert found.queries() == []
+    assert found.for_label(["a"]).from_name == "mask"
 
 
 def test_labels_match_across_case_and_unicode_form_and_keep_the_outputs_spelling():
@@ -230,7 +231,8 @@ def test_typed_text_finds_its_labels(text, expected):
         )
     )
     queries, complaints = read_text(Entry({"text": ["an earlier submission", text]}), found)
-    assert ([(query.phrase, query.target.label) for query in queries], complaints) == (expected, [])
+    assert [(query.phrase, query.target.label) for query in queries] == expected
+    assert complaints == []
 
 
 def test_typed_text_without_a_label_takes_the_only_one_or_is_complained_of():

@@ -71,7 +71,8 @@ def test_solved_edges_are_those_of_bilinear_upsampling(seed, width, height, offs
 
 def test_logits_of_a_window_land_in_that_window():
     mask = Mask.from_logits(np.ones((256, 256), np.float32), (900, 700), (100, 50, 400, 250))
-    assert (mask.bounds, mask.area) == ((100, 50, 400, 250), 300 * 200)
+    assert mask.bounds == (100, 50, 400, 250)
+    assert mask.area == 300 * 200
 
 
 @given(bitmaps.filter(np.any), st.sampled_from(["polygon", "vector", "rectangle"]))
@@ -100,7 +101,8 @@ def test_a_polygon_has_few_vertices_and_no_specks_or_pinholes():
 
     assert len(results[0]["value"]["points"]) <= 40
     assert mask_iou(pixels(results), clean) > 0.97
-    assert (pixels(results)[151, 201], pixels(results)[11, 11]) == (True, False)
+    assert pixels(results)[151, 201]
+    assert not pixels(results)[11, 11]
 
 
 def test_pieces_and_a_large_hole_stay_one_polygon():

@@ -55,7 +55,8 @@ def test_a_call_inside_another_does_not_inherit_its_autocast():
         with inference(REFERENCE):
             inner = torch.ones(2, 2) @ torch.ones(2, 2)
         outer = torch.ones(2, 2) @ torch.ones(2, 2)
-    assert (inner.dtype, outer.dtype) == (torch.float32, torch.bfloat16)
+    assert inner.dtype == torch.float32
+    assert outer.dtype == torch.bfloat16
 
 
 def test_running_out_of_memory_names_the_fix():
@@ -107,7 +108,8 @@ def test_verdicts_are_remembered_for_each_model_and_torch_version(tmp_path, monk
     Hardware(tmp_path, wrong=["mps/bf16"]).load(asked)
 
     later = Hardware(tmp_path)
-    assert (later.load(asked), later.asked) == ("mps/fp32", [])
+    assert later.load(asked) == "mps/fp32"
+    assert later.asked == []
     assert later.load(asked, "another model") == "mps/bf16"
     monkeypatch.setattr(torch, "__version__", "99")
     assert later.load(asked) == "mps/bf16"

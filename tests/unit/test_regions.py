@@ -112,10 +112,8 @@ def test_a_second_label_and_a_missing_one_are_named():
 )
 def test_shapes_keep_their_place_and_area(kind, geometry, box, area):
     (found,) = read(region("a", geometry, ("out", f"{kind}labels", "cat"))).regions
-    assert (found.box_px(SIZE).tolist(), found.as_mask(SIZE).area) == (
-        pytest.approx(box),
-        pytest.approx(area, rel=0.02),
-    )
+    assert found.box_px(SIZE).tolist() == pytest.approx(box)
+    assert found.as_mask(SIZE).area == pytest.approx(area, rel=0.02)
 
 
 def vertex(name, x, y, previous, **curve):
@@ -138,7 +136,8 @@ def test_a_vectors_curve_bulges_as_its_handles_say():
 def test_an_open_line_is_left_out():
     vertices = [vertex("a", 10, 25, None), vertex("b", 40, 25, "a"), vertex("c", 40, 75, "b")]
     reading = read(region("a", {"vertices": vertices, "closed": False}, ("out", "vectorlabels", "cat")))
-    assert (reading.regions, reading.left_out) == ([], ["A region that encloses nothing, such as an open line"])
+    assert reading.regions == []
+    assert reading.left_out == ["A region that encloses nothing, such as an open line"]
 
 
 @pytest.mark.parametrize("geometry", [{"points": [[1, 2], [3]]}, {"rle": [300]}, {"rle": None}, {"height": "tall"}])
@@ -168,7 +167,8 @@ def test_a_mask_comes_back_pixel_for_pixel_from_each_kind_of_region(array, shape
     size_wh, original = array.shape[::-1], replace(mask_region("cat", Mask.from_array(array)), crowd=crowd)
     results = Canvas(size_wh).region_results(original, Target(shape, "out", "image", "cat", "out"))
     (back,) = read_objects(stored_regions(results), None, size_wh).regions
-    assert (back.as_mask(size_wh).to_array().tolist(), back.crowd) == (array.tolist(), crowd)
+    assert back.as_mask(size_wh).to_array().tolist() == array.tolist()
+    assert back.crowd == crowd
 
 
 def test_pieces_that_overlap_leave_no_hole_in_one_polygon():
@@ -219,7 +219,9 @@ def test_a_config_is_warned_of_exactly_when_label_studio_loses_its_object(xml, l
     is_right = exported_by_label_studio(xml, results, tmp_path) == ["dog"]
 
     warning = " ".join(export_losses(config))
-    assert (is_right, bool(warning), (loss or "") in warning) == (loss is None, loss is not None, True)
+    assert is_right == (loss is None)
+    assert bool(warning) == (loss is not None)
+    assert (loss or "") in warning
 
 
 @pytest.mark.parametrize(

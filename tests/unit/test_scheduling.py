@@ -1,17 +1,22 @@
 """Routing between workers, and the order of work inside one."""
 
+import gc
 import subprocess
 import sys
 import threading
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import pytest
+from PIL import Image
 
 from backend.errors import AbandonedError, UnavailableError, presentable
 from backend.pool.messages import Lane, Urgency
 from backend.pool.presence import HEARTBEAT_S, Presence, pool_models, ready_in, slot_for
+from backend.threads import in_background
 from backend.worker.runtime import cpu_sharing
 from backend.worker.runtime.cpu_sharing import CpuSharing
 from backend.worker.runtime.job import Job, Resources
@@ -97,7 +102,7 @@ def test_failing_work_does_not_stop_the_thread():
 
 
 def test_decoded_images_are_limited_but_never_by_less_urgent_jobs():
-    resources, entered = Resources(None, None), []
+    resources, entered = Resources(None, None, None), []
 
     def decode(job):
         with resources.image_slots.holding(job):
@@ -167,3 +172,33 @@ def test_a_strangers_error_message_is_not_passed_on():
     message = str(presentable(ValueError("https://host/a.jpg?signature=secret")))
     assert "ValueError" in message
     assert "secret" not in message
+
+
+def test_a_decoder_that_hangs_is_found_by_the_watchdog():
+    watchdog = Watchdog(0)
+    job = Job(Resources(None, watchdog, None), Urgency.NOW)
+
+    assert job.decode(lambda: watchdog.finds_a_hang(time.monotonic()))
+    assert not watchdog.finds_a_hang(time.monotonic())
+
+
+def test_work_that_is_dropped_lets_go_of_its_image_without_the_garbage_collector():
+    resources, images = Resources(ModelThread(Watchdog(60)), None, None), weakref.WeakValueDictionary()
+    job = Job(resources, Urgency.NOW)
+
+    def handler():
+        image = images["only"] = Image.new("RGB", (1, 1))
+
+        def model():
+            job.cancel(AbandonedError())
+            resources.model_thread.pause()
+            return image
+
+        job.compute(model)
+
+    gc.disable()
+    try:
+        assert isinstance(in_background(handler).exception(5), AbandonedError)
+        wait_for(lambda: not images, 5, every_s=0.01)
+    finally:
+        gc.enable()

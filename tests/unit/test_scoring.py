@@ -91,7 +91,8 @@ def test_a_better_threshold_is_proposed_with_its_gain():
 
 def test_a_label_keeps_a_threshold_that_cannot_be_bettered():
     proposal = propose(curves(20, a=(0.8, 0.4))["a"], 0.5, np.ones(20, bool))
-    assert (proposal.threshold, proposal.gain) == (None, 0)
+    assert proposal.threshold is None
+    assert proposal.gain == 0
 
 
 def test_too_few_examples_get_no_proposal():

@@ -65,7 +65,8 @@ def test_stopped_at_any_step_it_shows_a_whole_set_or_none_and_the_next_run_fetch
             except KeyboardInterrupt:
                 pass
         assert "index" not in contents(root) or contents(root) == whole(OLD)
-        assert (export(root, NEW), contents(root)) == ([], whole(NEW))
+        assert export(root, NEW) == []
+        assert contents(root) == whole(NEW)
     assert step > 6
 
 
@@ -85,7 +86,8 @@ def test_a_file_of_the_users_is_never_replaced(tmp_path, earlier):
 def test_an_image_that_was_damaged_is_fetched_again(tmp_path):
     export(tmp_path, OLD)
     (tmp_path / "images/a").write_text("o")
-    assert (export(tmp_path, OLD), contents(tmp_path)) == (["one"], whole(OLD))
+    assert export(tmp_path, OLD) == ["one"]
+    assert contents(tmp_path) == whole(OLD)
 
 
 def test_a_deleted_image_may_come_back_with_other_content(tmp_path):

@@ -38,7 +38,8 @@ def test_a_variable_rate_and_long_jumps_keep_their_place(kind):
 @pytest.mark.parametrize("degrees", [90, 180, -90])
 def test_rotation_metadata_is_applied(degrees):
     opened = video(clip([numbered(index).rotate(-degrees, expand=True) for index in range(5, 9)], rotation=degrees))
-    assert (opened.size_wh, numbers(opened.frames([1, 4], 10))) == ((256, 128), [5, 8])
+    assert opened.size_wh == (256, 128)
+    assert numbers(opened.frames([1, 4], 10)) == [5, 8]
 
 
 @pytest.mark.parametrize("kind", ["mp4", "webm"])

@@ -35,13 +35,13 @@ class Access:
                 self._token, self._renew_at = self._exchange(), time.monotonic() + _RENEW_AFTER_S
             return {"Authorization": f"Bearer {self._token}"}
 
-    def client(self) -> httpx.Client:
+    def client(self, timeout_s: float = 60) -> httpx.Client:
         # No proxy from the environment: it would see the token. No reused connections: Label Studio's own server
         # stalls for 40 ms on each.
         return httpx.Client(
             headers={"Connection": "close"},
             base_url=self.url,
-            timeout=httpx.Timeout(60, connect=5),
+            timeout=httpx.Timeout(timeout_s, connect=5),
             verify=tls_context(),
             trust_env=False,
         )

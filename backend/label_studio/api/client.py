@@ -40,9 +40,9 @@ def predicted_by(version: str, *, present: bool) -> Json:
 class Api:
     """Safe to share between threads. It never fetches a single task or `/next`: both would call the backend back."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: Access, timeout_s: float = 60) -> None:
         self.access = access
-        self._client = access.client()
+        self._client = access.client(timeout_s)
 
     def call(self, method: str, path: str, body: Any = None, *, files: Any = None, **params: Any) -> Any:
         content = None if body is None else msgspec.json.encode(body)

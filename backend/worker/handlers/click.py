@@ -29,7 +29,10 @@ class ClickHandlers:
     count: Callable[[str], None]
 
     def embed(self, request: Embed, job: Job) -> None:
-        self.embeddings.images.get(request.media, job)
+        # Only a click knows the size that the editor shows, so only a click lets in a file of another size.
+        images = self.embeddings.images
+        known = images.cached(request.media)
+        images.get(request.media, job, is_good=lambda image: known is None or image.size_wh == known.value.size_wh)
 
     def click(self, request: Click, job: Job) -> Regions:
         image = self._image_in_the_editor(request, job)

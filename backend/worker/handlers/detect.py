@@ -26,7 +26,7 @@ from backend.worker.runtime.process import WorkerProcess
 from backend.worker.shared_cache import SharedCache
 from model_adapters.geometry.clicks import segment, zoom_window
 from model_adapters.geometry.masks import PixelBox
-from model_adapters.interfaces import Detection, Embedding, Logits, Prompt, Segmenter
+from model_adapters.interfaces import Detection, Detector, Embedding, Logits, Prompt, Segmenter
 from model_adapters.names import ModelName
 
 _PREPARED_KEPT, _PREPARED_FOR_S = 64, 600
@@ -64,8 +64,9 @@ class DetectHandlers:
         key, click = _key_of(request.models, request.media.key, request.search), request.click
 
         def search(shared: Job) -> list[Found]:
+            detector = self._models.detector(request.models.detector, shared)
             with self._opened(request.media, shared) as (image, digest):
-                return self._find(request.models.detector, request.search, image, digest, shared)
+                return self._find(detector, request.search, image, digest, shared)
 
         if click is None:
             self._candidates.get(key, job, search)
@@ -85,11 +86,12 @@ class DetectHandlers:
             raise ChangedError(
                 f"The workers changed from {request.models.segmenter} to {self._segmenter_name}. Try again."
             )
+        detector = self._models.detector(request.models.detector, job)
         results: list[Result] = []
         for one in request.searches:
             for media, item_index in one.images:
                 with self._opened(media, job) as (image, digest):
-                    found = self._find(request.models.detector, one.search, image, digest, job)
+                    found = self._find(detector, one.search, image, digest, job)
                     results += self._outline(found, image, Canvas(image.size, item_index), job)
         return Regions(results)
 
@@ -103,18 +105,16 @@ class DetectHandlers:
 
         data = self._under_way.get(media.key, job, download)
         with job.working_on(media.key):
-            yield decode_image(data, described(media.url)), blake2b(data).digest()
+            yield job.decode(lambda: decode_image(data, described(media.url))), blake2b(data).digest()
 
-    def _find(self, name: ModelName, search: Search, image: Image, digest: bytes, job: Job) -> list[Found]:
-        detector = self._models.detector(name, job)
-
+    def _find(self, detector: Detector, search: Search, image: Image, digest: bytes, job: Job) -> list[Found]:
         def run_detector(view: Image, phrases: Sequence[str], threshold: float) -> list[Detection]:
             if view is not image:  # A tile.
                 return job.compute(lambda: detector.detect(view, phrases, threshold))
             # With a threshold this low, one detection serves both the pre-annotation and the naming of clicks.
             floor = min(threshold, detector.default_threshold * NAMING_FLOOR)
             detections = self._detections.get(
-                (name, digest, tuple(phrases), floor),
+                (detector.name, digest, tuple(phrases), floor),
                 job,
                 lambda shared: shared.compute(lambda: detector.detect(image, phrases, floor)),
             )

@@ -147,7 +147,7 @@ class VideoHandlers:
 
 def _read_video(media: Media, file: IO[bytes], job: Job) -> _OpenVideo:
     with job.working_on(media.key):
-        return _OpenVideo(Video(file, described(media.url)))
+        return _OpenVideo(job.decode(lambda: Video(file, described(media.url))))
 
 
 def _advance(steps: Iterator[None], media: Media, job: Job, has_time: Callable[[], bool]) -> StopIteration | None:

@@ -6,15 +6,17 @@ an opened task, and at a low priority any busy program starves it.
 
 import fcntl
 import os
+import secrets
 import time
 from pathlib import Path
 
 from backend.pool.messages import Lane, Urgency
 
-_RANGE = 1 << 24  # Bytes of the file for each rank, which is more than there are process ids.
+_BYTES_PER_RANK = 1 << 32
 _LONGEST_WAIT_S = 1.5
-_THEN_RUN_S = {True: 1.5, False: 0.15}
-"""After the longest wait, work runs for this long in any case: by whether a person is waiting for it."""
+# After the longest wait, work runs for a while in any case. So it gets at least a half, or a tenth, of the time.
+_THEN_RUN_FOR_A_PERSON_S = 1.5
+_THEN_RUN_IN_THE_BACKGROUND_S = 0.15
 
 
 def rank_of(lane: Lane, urgency: Urgency) -> int:
@@ -30,6 +32,7 @@ class CpuSharing:
 
     def __init__(self, path: Path, lane: Lane) -> None:
         self._file, self._lane = os.open(path, os.O_RDWR | os.O_CREAT, 0o600), lane
+        self._own_byte = secrets.randbelow(_BYTES_PER_RANK)  # Not the process id, which containers have in common.
         self._rank: int | None = None
         self._waiting_since: float | None = None
         self._runs_until = 0.0
@@ -39,14 +42,16 @@ class CpuSharing:
         rank, now = rank_of(self._lane, urgency), time.monotonic()
         if rank != self._rank:
             self.release()
-            fcntl.lockf(self._file, fcntl.LOCK_EX, 1, rank * _RANGE + os.getpid())
+            fcntl.lockf(self._file, fcntl.LOCK_EX, 1, rank * _BYTES_PER_RANK + self._own_byte)
             self._rank = rank
         if now < self._runs_until or not self._is_outranked(rank):
             self._waiting_since = None
             return False
         self._waiting_since = self._waiting_since or now
         if now - self._waiting_since > _LONGEST_WAIT_S:
-            self._runs_until = now + _THEN_RUN_S[urgency <= Urgency.NOW]
+            self._runs_until = now + (
+                _THEN_RUN_FOR_A_PERSON_S if urgency <= Urgency.NOW else _THEN_RUN_IN_THE_BACKGROUND_S
+            )
         return True
 
     def release(self) -> None:
@@ -57,8 +62,8 @@ class CpuSharing:
     def _is_outranked(self, rank: int) -> bool:
         if rank == 0:
             return False
-        try:
-            os.lockf(self._file, os.F_TEST, rank * _RANGE)
+        try:  # Whether another process has locked any byte from the start of the file up to this rank's.
+            os.lockf(self._file, os.F_TEST, rank * _BYTES_PER_RANK)
         except (PermissionError, BlockingIOError):
             return True
         return False

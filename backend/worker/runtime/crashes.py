@@ -6,7 +6,7 @@ worker name its suspects. Suspects are then worked on one at a time, and only th
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import uuid4
 
@@ -28,17 +28,24 @@ class Crashes:
         self._notes: set[tuple[str, str]] = set()
 
     @contextmanager
-    def watching(self, file_key: str, job: Cancellation) -> Iterator[None]:
-        key, note = f"{KEY_PREFIX}:suspect:{file_key}", f"{self._worker_id}.{uuid4().hex}"
-        with ExitStack() as stack:
-            if is_suspect := self._is_suspect(key):
-                stack.enter_context(job.holding(self._one_suspect_at_a_time))
-            self._notes.add((key, note))
-            stack.callback(self._take_back, key, note)
+    def turn_for(self, file_key: str, job: Cancellation) -> Iterator[None]:
+        """A file under no suspicion has its turn at once."""
+        if not self._is_suspect(_key(file_key)):
+            yield
+            return
+        with job.holding(self._one_suspect_at_a_time):
+            yield
+            self._redis.delete(_key(file_key))  # It has proved harmless.
+
+    @contextmanager
+    def noting(self, file_key: str) -> Iterator[None]:
+        key, note = _key(file_key), f"{self._worker_id}.{uuid4().hex}"
+        self._notes.add((key, note))
+        try:
             self._redis.pipeline().sadd(key, note).expire(key, _REMEMBERED_S).execute()
             yield
-            if is_suspect:
-                self._redis.delete(key)  # It has proved harmless.
+        finally:
+            self._take_back(key, note)
 
     def take_back_all(self) -> None:
         """For a worker that stops on purpose."""
@@ -60,3 +67,7 @@ class Crashes:
         self._notes.discard((key, note))
         with suppress(RedisError):
             self._redis.srem(key, note)
+
+
+def _key(file_key: str) -> str:
+    return f"{KEY_PREFIX}:suspect:{file_key}"

@@ -27,6 +27,15 @@ def prepare_for_torch() -> None:
             libc.mallopt(option, value)
 
 
+def sleep_between_operators() -> None:
+    """Make torch's idle threads sleep instead of spinning. Call this before torch is imported.
+
+    It adds a millisecond or two to a mask. In return the cores are free as soon as the worker pauses for a click, and
+    beside two busy programs a model takes twice its time instead of three times.
+    """
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may run on, within a container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

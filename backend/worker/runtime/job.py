@@ -10,6 +10,7 @@ from backend.pool.messages import Urgency
 from backend.worker.runtime.crashes import Crashes
 from backend.worker.runtime.image_slots import ImageSlots
 from backend.worker.runtime.model_thread import ModelThread, Work
+from backend.worker.runtime.watchdog import Watchdog
 
 Value = TypeVar("Value")
 
@@ -19,6 +20,7 @@ class Resources:
     """What the jobs of one worker take turns on."""
 
     model_thread: ModelThread
+    watchdog: Watchdog
     crashes: Crashes
     image_slots: ImageSlots = field(default_factory=ImageSlots)
 
@@ -42,8 +44,17 @@ class Job(Cancellation):
     @contextmanager
     def working_on(self, file_key: str) -> Iterator[None]:
         """Decode a file, and hold its pixels, only inside this block."""
-        with self.resources.crashes.watching(file_key, self), self.resources.image_slots.holding(self):
+        crashes = self.resources.crashes
+        with crashes.turn_for(file_key, self), self.resources.image_slots.holding(self), crashes.noting(file_key):
             yield
+
+    def decode(self, function: Callable[[], Value]) -> Value:
+        """Run a decoder on this thread. If it hangs, the worker ends itself, as it does when a model hangs."""
+        self.resources.watchdog.expect(function)
+        try:
+            return function()
+        finally:
+            self.resources.watchdog.release(function)
 
 
 class QueuedJob(Job):

@@ -16,7 +16,6 @@ from backend.pool import rq_queue
 from backend.pool.connection import server_time, using_redis
 from backend.pool.messages import Envelope, ReplyEnvelope, Request
 from backend.worker.runtime.job import QueuedJob, Resources
-from backend.worker.runtime.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +24,8 @@ Handlers = Mapping[type[Request[Any]], Callable[[Any, QueuedJob], Any]]
 
 
 class JobRunner:
-    def __init__(self, redis: Any, handlers: Handlers, resources: Resources, watchdog: Watchdog) -> None:
-        self._redis, self._handlers, self._resources, self._watchdog = redis, handlers, resources, watchdog
+    def __init__(self, redis: Any, handlers: Handlers, resources: Resources) -> None:
+        self._redis, self._handlers, self._resources, self._watchdog = redis, handlers, resources, resources.watchdog
         self._kinds = {kind.__name__: kind for kind in handlers}
         self._threads = ThreadPoolExecutor(limits.WAITING_REQUESTS, "job")
         self.jobs: dict[str, QueuedJob] = {}

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from backend.pool.messages import Urgency
+from backend.threads import run_into
 from backend.worker.runtime.cpu_sharing import CpuSharing
 from backend.worker.runtime.watchdog import Watchdog
 
@@ -101,16 +102,17 @@ class ModelThread:
             return work
 
     def _run(self, work: Work) -> None:
-        self._running.append(work)
-        try:
+        def in_its_turn() -> Any:
             self._note_progress()
             self.pause()
-            work.future.set_result(work.function())
+            return work.function()
+
+        self._running.append(work)
+        try:
+            run_into(work.future, in_its_turn)
         except _Restart:
             with self._changed:
                 self._waiting.insert(0, work)
-        except Exception as error:
-            work.future.set_exception(error)
         self._running.pop()
         self._note_progress()
 

@@ -35,7 +35,7 @@ class WorkerProcess:
         self.lane = lane
         self.presence = Presence(slot, uuid4().hex[:12], lane, os.getpid(), host=socket.gethostname())
         self._redis, self._watchdog = connect(redis_url), Watchdog(hang_timeout_s)
-        self.resources = Resources(ModelThread(self._watchdog), Crashes(self._redis, self.presence.id))
+        self.resources = Resources(ModelThread(self._watchdog), self._watchdog, Crashes(self._redis, self.presence.id))
         self._announcer = Announcer(self._redis, self.presence)
         self._runner: JobRunner | None = None
         self._is_connected = True
@@ -77,7 +77,7 @@ class WorkerProcess:
 
     def _load_and_take_jobs(self, load: Callable[[], Handlers]) -> None:
         retrying = Retrying(wait=wait_exponential(10, max=300), before_sleep=self._report_failed_load)
-        self._runner = JobRunner(self._redis, retrying(load), self.resources, self._watchdog)
+        self._runner = JobRunner(self._redis, retrying(load), self.resources)
         if self.presence.state != "stopping":
             self.presence.state, self.presence.problem = "ready", ""
         rq_queue.consume(self._redis, self.presence.id, self._runner.take, lambda: self.presence.state == "stopping")

@@ -13,7 +13,7 @@ _MIN_FROZEN_S = 60  # Importing torch on a busy machine can hold the interpreter
 
 
 class Watchdog:
-    """Its clock runs only while the process does, so a worker that is starved or suspended is not taken for hung."""
+    """Its clock runs only while the process does, so a worker that is short of processor time is not taken for hung."""
 
     def __init__(self, limit_s: float) -> None:
         self.limit_s = limit_s
@@ -36,6 +36,7 @@ class Watchdog:
     def end_if_hung(self) -> None:
         """Call this at every heartbeat."""
         # This timer needs no GIL, so it also fires when a hang keeps the calling thread from running.
+        # It goes by the wall clock, so it also ends a worker that was stopped outright for that long.
         faulthandler.dump_traceback_later(max(self.limit_s, _MIN_FROZEN_S), exit=True)
         if self.finds_a_hang(time.monotonic()):
             log.error("A job has made no progress for %g s (--hang-timeout). Ending this worker.", self.limit_s)
