@@ -68,7 +68,7 @@ def real_backend(request):
     if EXECUTABLE.exists():
         studio = request.getfixturevalue("label_studio")
         variables = {"LABEL_STUDIO_URL": studio.url, "LABEL_STUDIO_API_KEY": studio.token}
-    with Backend("--lookahead", "0", "--video-deadline", "80", LOG_LEVEL="DEBUG", **variables) as process:
+    with Backend("--lookahead", "0", LOG_LEVEL="DEBUG", **variables) as process:
         yield process
 
 

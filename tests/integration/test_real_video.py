@@ -8,9 +8,10 @@ from tests.support.tracks import track, video_request
 def test_an_object_is_followed_through_an_occlusion(real_backend, media):
     frames, boxes = rolling(4, red_hidden=[3])
 
-    (red,) = real_backend.results(
-        video_request(media.add("a.mp4", clip(frames)), [track("r", "car", 1, boxes["red"][0])])
-    )
+    url, red = media.add("a.mp4", clip(frames)), track("r", "car", 1, boxes["red"][0])
+
+    while changed := real_backend.results(video_request(url, [red])):  # A slow machine needs several triggers.
+        (red,) = changed
 
     shown = [shown_box(red["value"]["sequence"], frame) for frame in (1, 2, 3, 4)]
     assert shown[2] is None

@@ -1,5 +1,7 @@
 """The tracker itself, on real weights."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from model_adapters.geometry.masks import Mask, mask_iou
 from model_adapters.interfaces import Box
-from model_adapters.runtime.devices import REFERENCE, Placement
+from model_adapters.runtime.devices import Placement
 from tests.support import reference
 from tests.support.pictures import photo
 from tests.support.processes import SAM
@@ -35,10 +37,21 @@ def expected(checkpoint, frames):
     return [logits[0, 0].numpy() > 0 for *_, logits in predictor.propagate_in_video(state)]
 
 
+@pytest.fixture(scope="module")
+def tracking(loader, frames):
+    """The tracker in a precision, and the frames as it has embedded them."""
+
+    @cache
+    def in_precision(precision):
+        tracker = loader.tracker(SAM, Placement("cpu", precision))
+        return tracker, [tracker.embed(Image.open(path)) for path in frames]
+
+    return in_precision
+
+
 @pytest.mark.parametrize(("precision", "agreement"), [("fp32", 0.99), ("bf16", 0.98)])
-def test_masks_agree_with_the_sam2_video_predictor(loader, frames, expected, precision, agreement):
-    tracker = loader.tracker(SAM, Placement("cpu", precision))
-    first, *rest = (tracker.embed(Image.open(path)) for path in frames)
+def test_masks_agree_with_the_sam2_video_predictor(tracking, expected, precision, agreement):
+    tracker, (first, *rest) = tracking(precision)
     followed = tracker.start(first, CUP)
 
     assert tracker.placement.precision == precision
@@ -57,10 +70,9 @@ class LargestTensor(TorchDispatchMode):
         return output
 
 
-def test_an_old_track_keeps_and_needs_no_more_than_a_young_one(loader, frames):
+def test_an_old_track_keeps_and_needs_no_more_than_a_young_one(tracking):
     """Large tensors whose size changes from frame to frame fragment the heap."""
-    tracker = loader.tracker(SAM, REFERENCE)
-    frame = tracker.embed(Image.open(frames[0]))
+    tracker, (frame, *_) = tracking("fp32")
     track = tracker.start(frame, CUP)
 
     with LargestTensor() as young:

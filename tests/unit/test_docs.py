@@ -77,6 +77,7 @@ def test_the_stated_limits_are_the_real_ones():
     stated = PAGES[ROOT / "docs/label-configs.md"].partition("## Limits")[2]
     for text in (
         f"| {limits.BODY_MB} MB |",
+        f"| {limits.WAITING_REQUESTS:,} |",
         f"| {limits.CONFIG_KB // 1024} MB, {limits.CONFIG_DEPTH} tags",
         f"| {limits.PHRASES:,}, of {limits.PHRASE_CHARACTERS} ",
         f"boxes | {limits.PROMPTS} |",
