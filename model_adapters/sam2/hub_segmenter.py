@@ -58,6 +58,7 @@ class HubSegmenter(Sam2Segmenter):
         if placement.kind == "cpu":
             tune_sam2(model)
         add_pauses(model.vision_encoder, pause)
+        add_pauses(model.mask_decoder.transformer, pause)
         self._positions = model.get_image_wide_positional_embeddings()
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, ...]:

@@ -130,6 +130,7 @@ def test_sam2s_tuned_modules(sam2):
             "TunedLinear",
             "Attention",
             "Block",
+            "FeedForward",
             "Backbone",
             "FoldedAttention",
             "MaskEmbedding",

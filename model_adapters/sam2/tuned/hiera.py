@@ -12,6 +12,7 @@ from model_adapters.runtime.pauses import PausePoint
 from model_adapters.runtime.replace import replace
 
 _VALUES_PER_STRIP = 1 << 19
+_PRODUCTS_PER_PAUSE = 600_000_000
 _MANY_KEYS = 1024
 
 
@@ -50,6 +51,16 @@ class Block(stock.Sam2MultiScaleBlock):
         return torch.cat([run(strip) for strip in hidden_states.split(rows, 1)], 1)
 
 
+class FeedForward(stock.Sam2FeedForward):
+    """Takes a few rows at a time. A whole frame would keep a click waiting for the next pause for 30 ms."""
+
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        run = super().forward
+        products_per_row = hidden_states.shape[2] * self.proj_in.weight.numel()
+        strips = hidden_states.split(max(_PRODUCTS_PER_PAUSE // products_per_row, 1), 1)
+        return torch.cat([run(strip) for strip in strips], 1) if len(strips) > 1 else run(hidden_states)
+
+
 class Backbone(stock.Sam2HieraDetModel):
     """Keeps the position embedding, which depends only on the input's size."""
 
@@ -64,5 +75,6 @@ class Backbone(stock.Sam2HieraDetModel):
 def tune_hiera(model: torch.nn.Module) -> None:
     for attention in replace(model, stock.Sam2MultiScaleAttention, Attention):
         attention.pause = PausePoint()
-    replace(model, stock.Sam2MultiScaleBlock, Block)
+    for block in replace(model, stock.Sam2MultiScaleBlock, Block):
+        replace(block, stock.Sam2FeedForward, FeedForward)
     replace(model, stock.Sam2HieraDetModel, Backbone)
