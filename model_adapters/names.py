@@ -31,7 +31,7 @@ class ModelName:
 
     @classmethod
     def of(cls, name: str) -> "ModelName":
-        """Reads local weights, because a model that is trained again often keeps its path."""
+        """The key of a local model holds a digest of its weights, since training it again often keeps its path."""
         digests = []
         for path in weight_files(name):
             with path.open("rb") as file:

@@ -11,6 +11,8 @@ from backend.cli.options import Project, View, with_settings
 from backend.cli.output import say, show_table, with_progress
 from backend.errors import InputError
 from backend.label_studio.api.client import Api
+from backend.label_studio.config.parsing import Config
+from backend.label_studio.config.targets import Outputs
 from backend.pool.activity import Progress
 from backend.pool.client import Pool
 from backend.pool.locks import locked
@@ -47,7 +49,8 @@ def annotate(
         say_once("Another run is at work on this project. Waiting for it.")
         time.sleep(0.5)
 
-    progress, labels, failures = Progress(project, "annotate"), Counter[str](), []
+    progress, failures = Progress(project, "annotate"), []
+    labels = Counter(dict.fromkeys(_searched_labels(identity.config), 0))  # So that those never found are shown too.
     unfinished: set[int] = set()
     try:
         with locked(pool.redis, f"annotate:{project}", wait_for_the_other_run):
@@ -73,6 +76,10 @@ def annotate(
             say("Run it again to resume.")
     if failures:
         raise typer.Exit(1)
+
+
+def _searched_labels(config: Config) -> list[str]:
+    return [query.target.label or "" for source in config.sources for query in Outputs(config, source).queries()]
 
 
 def _identity(api: Api, pool: Pool, project_id: int) -> Identity:

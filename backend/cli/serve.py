@@ -1,5 +1,7 @@
 """`samdino serve`"""
 
+import logging
+
 import uvicorn
 
 from backend.cli.network import allow_many_connections, check_address
@@ -10,6 +12,8 @@ from backend.server.app import create_app
 from backend.server.front import Front
 from backend.settings import Settings
 
+log = logging.getLogger(__name__)
+
 
 @with_settings(*FRONT, "segmenter", "detector")
 def serve(settings: Settings) -> None:
@@ -19,6 +23,9 @@ def serve(settings: Settings) -> None:
     check_address(settings)
     allow_many_connections()
     app = create_app(Front(settings), settings.basic_auth)
+    log.info("The front is at %s.", settings.front_url)
+    if not settings.label_studio_api_key:
+        log.info("LABEL_STUDIO_API_KEY is not set, so it cannot look ahead or replace stale predictions.")
     uvicorn.run(
         app,
         host=settings.host,

@@ -36,10 +36,8 @@ def up(settings: Settings) -> None:
             Pool(url).workers()
         else:
             socket_path = private_folder() / f"{settings.port}.sock"
-            url, queue = (
-                f"unix://{socket_path}",
-                [Child("The queue server", module_command("backend.pool.queue_server", str(socket_path)), {})],
-            )
+            url = f"unix://{socket_path}"
+            queue = [Child("The queue server", module_command("backend.pool.queue_server", str(socket_path)), {})]
             cleanup.callback(socket_path.unlink, missing_ok=True)
         url_file(settings.port).write_text(url, "utf-8")
         cleanup.callback(url_file(settings.port).unlink, missing_ok=True)
@@ -56,8 +54,12 @@ def up(settings: Settings) -> None:
         while not stop.wait(0.1):
             for child in queue + parts:
                 child.tend()
-            if not announced.startswith("Ready") and (news := _news(pool, settings, parts[1:])) not in ("", announced):
-                say(announced := news)
+            if announced.startswith("Ready"):
+                continue
+            news = _news(pool, settings, parts[1:])
+            if news and news != announced:
+                say(news)
+                announced = news
         say("Stopping.")
 
 

@@ -96,7 +96,9 @@ def used_range(values: Samples) -> tuple[float, float]:
     levels = np.unique(_median_of_three_rows(_median_of_three_rows(sample).swapaxes(0, 1)))
     levels, sample = levels[np.isfinite(levels)], sample[np.isfinite(sample)].astype(float)
     if (dropped := min(_FILL_VALUES, len(levels) // 4)) > 0:
-        lowest = levels[levels > 0][0] if values.dtype.kind == "u" else levels[dropped]  # Only 0 is used as low fill.
+        lowest = (
+            levels[levels > 0][0] if values.dtype.kind == "u" else levels[dropped]
+        )  # Unsigned files mark gaps with 0.
         low, high = float(lowest), float(levels[-1 - dropped])
         sample = sample[(sample >= low - (high - low)) & (sample <= high + (high - low))]
     return (float(sample.min()), float(sample.max())) if sample.size else (0, 0)
@@ -112,7 +114,10 @@ def _first_page(data: bytes) -> tifffile.TiffPage:
 
 
 def _has_bands_as_columns(page: tifffile.TiffPage) -> bool:
-    """tifffile, given [height, width, bands] and no hint, writes each row as a page that is one band a column."""
+    """Without a hint, tifffile saves an array [height, width, bands] as one page for each row of the picture.
+
+    Each page then has a column for each band.
+    """
     if not page.is_shaped or page.imagewidth > _MAX_BANDS_AS_COLUMNS:
         return False
     return page.samplesperpixel == 1 and page.parent.series[0].ndim == 3

@@ -70,7 +70,7 @@ def _is_plain(image: Image.Image) -> bool:
 
 
 def _rewritten(data: bytes, name: str, *, as_jpeg: bool) -> ImageFile:
-    """Photos become JPEG, since PNG would make them five times as large. Anything else loses nothing more."""
+    """Photos become JPEG, since PNG would make them five times as large. Anything else becomes a lossless PNG."""
     image, file = decode_any_image(data, name), io.BytesIO()
     # Pillow writes no EXIF unless asked. A colour profile is passed on unless it is for grey or CMYK.
     profile = image.info.get("icc_profile") or b""

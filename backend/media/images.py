@@ -80,7 +80,10 @@ def check_size(name: str, width: int, height: int) -> None:
 
 
 def browser_orientation(image: Image.Image) -> int:
-    """As Chromium has it: from EXIF and not XMP, and not in WebP. Pillow turns a TIFF upright by itself."""
+    """The orientation that Chromium applies. It reads EXIF but not XMP, and ignores both in WebP.
+
+    A TIFF needs none, because Pillow turns it upright by itself.
+    """
     if image.format == "WEBP":
         return 1
     exif = Image.Exif()

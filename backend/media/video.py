@@ -17,7 +17,7 @@ from backend import limits
 from backend.errors import MediaError
 
 _CONTAINERS = "mov,mp4,matroska,webm,ogg"  # Others, such as playlists, could make FFmpeg open further files.
-_EDITOR_TICK_S = 0.002  # The editor rounds the time that it seeks to to this tick, and adds one.
+_EDITOR_TICK_S = 0.002  # When the editor seeks, it rounds the time to a multiple of this, and adds one more.
 _SEEK_BEYOND_S = 5
 _BACKWARD_CHUNK = 8
 # FFmpeg's default conversion to RGB is a level too dark and has blocky colour edges.
@@ -28,7 +28,7 @@ _EXACTLY = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.F
 class Frame:
     number: int
     time_s: float
-    """When the picture first shows. Two numbers share it if the tag's rate is above the file's."""
+    """When the picture first shows. Two frame numbers can have the same picture, if the tag's rate is too high."""
     decoded: av.VideoFrame
 
     def image(self) -> Image.Image:
@@ -99,7 +99,7 @@ class Video:
 
 
 class _Reader(io.RawIOBase):
-    """A position of its own in a file that several decoders read at once."""
+    """Reads a file at a position of its own, so that several decoders can read the file at once."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._position = file, 0

@@ -101,7 +101,7 @@ def connect(api: Api, project_id: int, url: str, basic_auth: tuple[str, str] | N
         api.call("PATCH", f"/api/projects/{project_id}/", {"model_version": title})
     bare = f"Label Studio takes no webhook at {url}, so upcoming tasks are prepared later. Use a host name with a dot."
     warnings = [] if takes_webhook(url) else [bare]
-    with suppress(InputError):  # A config that cannot be read is the doctor's to explain.
+    with suppress(InputError):  # `samdino doctor` explains a config that cannot be read.
         warnings += filter(None, [export_warning(parse_config(project["label_config"]), project_id)])
     return warnings + [
         f"The project also has the backend {one['title']!r}, and Label Studio asks only the first. "

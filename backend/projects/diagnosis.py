@@ -30,7 +30,7 @@ class Finding(NamedTuple):
 
 
 class BrokenLinkError(SamdinoError):
-    def __init__(self, link: str, message: str) -> None:
+    def __init__(self, message: str, link: str = "") -> None:
         super().__init__(message)
         self.link = link
 
@@ -40,7 +40,7 @@ def _link(name: str) -> Iterator[str]:
     try:
         yield name
     except SamdinoError as error:
-        raise BrokenLinkError(name, str(error)) from None
+        raise BrokenLinkError(str(error), name) from None
 
 
 def check_pool(settings: Settings) -> Iterator[Finding]:
@@ -104,7 +104,7 @@ def check_project(settings: Settings, project_id: int) -> Iterator[Finding]:
             "POST", f"/api/ml/{backend['id']}/interactive-annotating", {"task": task.id, "context": context}
         )
         if "errors" in reply:
-            # Label Studio keeps the backend's message to itself.
+            # Label Studio does not pass on our error message, so the click is sent to the pool again to get it.
             pool = pool_client(settings)
             planner = Planner(config, task, project_id, lambda: pool_models(pool.workers()))
             if click := planner.interactive(msgspec.convert(context["result"], list[Entry])):

@@ -123,7 +123,7 @@ class Front:
         report_problem(self.pool.redis, place_of(request.project_id, task_id), message)
 
     def _current_models(self) -> ModelPair:
-        with suppress(UnavailableError):  # Sending the job will say why.
+        with suppress(UnavailableError):  # Then sending a job fails too, and reports the cause.
             self.models = pool_models(self.pool.workers())
         return self.models
 

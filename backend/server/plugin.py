@@ -77,7 +77,7 @@ def _answer() -> Answer:
     if request.path != "/predict":
         return route.answer(_front(), request.get_data(), _caller())
     asked = parse(request.get_data(), PredictRequest)
-    parse_config(asked.label_config)  # Our messages name the fix, and those of the base class do not.
+    parse_config(asked.label_config)  # Fail here, with a message that names the fix, and not in the base class.
     model = SamdinoModel(project_id=asked.project, label_config=asked.label_config)
     return as_json({"results": model.predict(asked.tasks, asked.context)})
 

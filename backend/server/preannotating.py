@@ -111,7 +111,7 @@ class Preannotating:
         try:
             self.caller.wait(running, self._deadline - time.monotonic())
         except TimeoutError:
-            self._report_late(task_ids[0], len(task_ids) - progress.done, len(task_ids), is_continued=True)
+            self._report_late(None, len(task_ids) - progress.done, len(task_ids), is_continued=True)
         finally:
             answered.set()
             self.problems[:0] = failures
@@ -219,4 +219,5 @@ class Preannotating:
 
 def place_of(project_id: int | None, task_id: int | None) -> str:
     """Where a problem happened, as the status page shows it."""
-    return f"project {project_id or '-'}, task {task_id or '-'}"
+    project = f"project {project_id or '-'}"
+    return f"{project}, task {task_id}" if task_id else project

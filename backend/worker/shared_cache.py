@@ -82,7 +82,7 @@ class SharedCache:
             with self._lock:
                 shared.waiters = tuple(waiter for waiter in shared.waiters if waiter is not job)
                 if not shared.waiters and not shared.result.done():
-                    grace_s = 0 if isinstance(job, _SharedJob) else _GRACE_S  # A shared job has had its grace already.
+                    grace_s = 0 if isinstance(job, _SharedJob) else _GRACE_S  # A shared job has waited out its own.
                     threading.Timer(grace_s, self._drop_if_unwanted, (key, shared)).start()
 
     def _make(self, key: Hashable, shared: _SharedJob, make: Callable[[Job], Value]) -> Value:

@@ -9,7 +9,7 @@ from model_adapters.geometry.polygons import Ring, joined
 
 _TRACE_PX = 640  # Outlines are traced at this size: above SAM's grid, and fine enough not to shrink a small mask.
 _SPECK = 0.02  # Pieces and holes under this share of the mask are noise.
-_TOLERANCE = 0.13  # Of area over perimeter, which makes the lost IoU about the same for any shape.
+_TOLERANCE = 0.13  # Times the mask's area over its perimeter, so that every shape loses about the same IoU.
 
 
 def polygon(mask: Mask, detail: float = 1.0) -> Ring:
@@ -62,7 +62,7 @@ def _simplify(ring: Ring, tolerance: float) -> Ring:
     if len(chosen) < 3:
         return cv2.boxPoints(cv2.minAreaRect(ring)).astype(np.float32)
     starts = np.unique(np.argmax(chosen.view(np.complex64) == ring.view(np.complex64).T, axis=1))
-    if len(starts) < len(chosen):  # A hairline passes through a vertex twice.
+    if len(starts) < len(chosen):  # The outline of a very thin part passes through one point twice.
         return chosen
     points = np.roll(ring, -starts[0], axis=0).astype(float)
     corners = points[starts - starts[0]]

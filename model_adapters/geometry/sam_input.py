@@ -8,7 +8,10 @@ _LARGE_PX = 4_000_000
 
 
 def shrink_for_sam(image: Image.Image) -> Image.Image:
-    """A smaller image is left to be resized in floats, as Meta does: rounding to bytes now and then tips a near-tie."""
+    """A small image is left as it is, so that the model resizes it in floats, as Meta's code does.
+
+    Resizing here rounds to bytes, which now and then makes SAM choose another of its three masks.
+    """
     if image.width * image.height <= _LARGE_PX:
         return image
     return image.resize((SAM_INPUT_PX, SAM_INPUT_PX), Image.Resampling.BILINEAR)

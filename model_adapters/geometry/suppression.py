@@ -43,6 +43,9 @@ def one_box_per_object(candidates: Sequence[Detection], label_of_phrase: Sequenc
 
 
 def _is_filled_by(box: Floats, others: Floats) -> bool:
-    """Whether two or more of the others lie inside the box and reach its edges, unlike people in front of a person."""
+    """Whether the box is drawn around a group: two or more of the others lie inside it and reach its edges.
+
+    Small people in front of a large one lie inside its box too, but do not fill it.
+    """
     members = others[overlaps(others, box) >= _MEMBER_INSIDE * areas(others)]
     return len(members) >= 2 and bool(ious(hull(members), box) >= _GROUP_FILLED)

@@ -30,7 +30,7 @@ class OwlVit(TransformersDetector):
             return best_phrases(self.model.box_predictor(features, feature_map)[0], logits[0], threshold)
 
     def _feature_map(self, image: Image) -> Tensor:
-        """Nearly all of the work, and the same for any phrases. So typed text on an open task costs almost nothing."""
+        """The image's features, which are nearly all of the work. They are kept, since any phrases can use them."""
         pixels = self.pixels(image)
         key = hashlib.sha256(pixels.contiguous().numpy().data).digest()
         if (feature_map := self._recent_features.get(key)) is None:

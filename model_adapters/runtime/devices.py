@@ -43,7 +43,7 @@ def precisions_of(device: str) -> tuple[str, ...]:
 
 
 def placement_on(device: str, precision: str) -> Placement:
-    """For a precision that was chosen with another device in mind: fp32 takes its place if this one lacks it."""
+    """The device with this precision, or with fp32 if it cannot run in that."""
     return Placement(device, precision if precision in precisions_of(device) else "fp32")
 
 

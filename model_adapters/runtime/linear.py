@@ -35,7 +35,10 @@ def summed_products(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _stride() -> tuple[int, int]:
-    """A stride changes nothing on a single row and costs a little, but on one thread torch avoids oneDNN without it."""
+    """On one thread, torch uses oneDNN only for a convolution with a stride.
+
+    Our input is a single row, so a stride between rows does not change the result.
+    """
     return (2, 1) if torch.get_num_threads() == 1 else (1, 1)
 
 

@@ -280,3 +280,9 @@ def test_a_run_waits_for_label_studio_when_its_files_cannot_be_fetched_either(la
 
     assert done.returncode == 0, done.output
     assert project.labels() == [["ball"]]
+
+
+def test_the_summary_of_a_run_shows_the_labels_that_were_never_found(project):
+    project.configure(label_config("boxes", ["ball", "block"]))
+
+    assert {"ball 5", "block 0"} <= project.up.run_here("annotate", "--project", project.id).lines

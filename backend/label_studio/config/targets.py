@@ -54,7 +54,10 @@ class Outputs:
         return list(dict.fromkeys(label.value for *_, label in self.choices()))
 
     def is_prompt_box(self, control_name: str, label_names: Sequence[str]) -> bool:
-        """Whether a stored box was drawn to ask for a result. With a label that no output has, it is an object."""
+        """Whether a stored box was only a prompt.
+
+        If no output has its label, it cannot have been answered, so it counts as an object.
+        """
         control = next((one for one in self._prompt_boxes if one.name == control_name), None)
         if control is None:
             return False
@@ -71,7 +74,10 @@ class Outputs:
         ]
 
     def for_label(self, names: Sequence[str], prompt_control: str = "", *, boxes_first: bool = False) -> Target:
-        """The output for a prompt whose label goes by these names. Its own control is the last resort."""
+        """The output for a prompt whose label has one of these names.
+
+        The control that the prompt was drawn with is used only if no other can take the result.
+        """
         self.require()
         everything = self.choices()
         if not names or not everything:
@@ -132,7 +138,9 @@ class Outputs:
             )
 
     def _target(self, control: Control, holder: Control | None, label: Label | None) -> Target:
-        labels_name = control.name if control.has_own_labels else holder.name if holder else None
+        if control.has_own_labels:
+            holder = control
+        labels_name = holder.name if holder else None
         shape = cast(Shape, control.shape)
         return Target(
             shape,

@@ -23,7 +23,10 @@ _DEFAULT_RATE = 24.0
 
 
 class Stamp(msgspec.Struct, frozen=True):
-    """Left on each keyframe that the tracker writes. The editor keeps it. It stops matching if the box moves."""
+    """A note that we put on each keyframe that the tracker writes, and that the editor keeps.
+
+    It describes the box, so we can tell when the annotator has moved that and made the keyframe their own.
+    """
 
     frame: int
     enabled: bool
@@ -33,7 +36,10 @@ class Stamp(msgspec.Struct, frozen=True):
 
 
 class Followed(msgspec.Struct, frozen=True):
-    """Left on an annotator's keyframe, so that finished work, and the annotator's deletions in it, are left alone."""
+    """A note that we put on an annotator's keyframe, which says how far it has been tracked.
+
+    Without it, the next trigger would track that stretch again, and bring back keyframes that were deleted.
+    """
 
     box: str
     ends: tuple[int, ...]
@@ -132,7 +138,10 @@ def read_tracks(entries: Sequence[Entry], source: Source) -> list[Track]:
 
 
 def frame_rate(source: Source, data: Mapping[str, Any]) -> float:
-    """What the editor makes of the tag's `frameRate`, nonsense included, since its frame numbers follow from that."""
+    """The frame rate as the editor reads it from the tag, even if that is wrong for the file.
+
+    Our frame numbers must be the same as the editor's.
+    """
     try:
         rate = float(fill(source.frame_rate, data))
     except (InputError, TypeError, ValueError):

@@ -47,7 +47,10 @@ class Drawn:
 
 
 def is_drawn(entry: Entry) -> bool:
-    """The type does not tell: a point also comes as `labels`, or as `brushlabels` when a brush label is selected."""
+    """Whether the entry is a point or a box.
+
+    Its type cannot say: a point also comes as `labels`, or as `brushlabels` when a brush label is selected.
+    """
     return "x" in entry.value and "y" in entry.value
 
 
@@ -92,7 +95,7 @@ def stored_labels(entry: Entry) -> list[str]:
 
 
 def _label_names(entries: Sequence[Entry], config: Config) -> tuple[str, ...]:
-    """A label arrives as its alias, and another control may know it only by its value."""
+    """Both the value and the alias of each label. The editor sends the alias, which an output may not have."""
     names: list[str] = []
     for entry in entries:
         control = config.control(entry.from_name)

@@ -90,7 +90,8 @@ class Canvas:
             common["item_index"] = self.item_index
 
         def result(from_name: str, kind: str, *, labelled: bool) -> Result:
-            labels = {kind: [target.label] if target.label else []} if labelled else {}
+            names = [target.label] if target.label else []
+            labels = {kind: names} if labelled else {}
             return {**common, "from_name": from_name, "type": kind, "value": geometry | labels}
 
         if target.labels_name == target.from_name:

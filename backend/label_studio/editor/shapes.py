@@ -89,7 +89,10 @@ def _vector_ring(vertices: list[dict[str, Any]]) -> Ring:
 
 
 def _in_path_order(vertices: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each vertex names the one before it, and the list may be in another order. Without whole links it is kept."""
+    """Put the vertices in order by the link that each has to the one before.
+
+    If links are missing, the order of the list is kept.
+    """
     following = {vertex.get("prevPointId"): vertex for vertex in vertices}
     path = [following.get(None, vertices[0])] if vertices else []
     while path and (vertex := following.pop(path[-1].get("id"), None)) and vertex is not path[0]:

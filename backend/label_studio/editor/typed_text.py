@@ -29,7 +29,7 @@ def read_text(entry: Entry, outputs: Outputs) -> tuple[list[Query], list[str]]:
     for choice in choices:
         for name in filter(_words, (choice[2].value, choice[2].alias, *choice[2].predicted_values)):
             names.setdefault(_singular(name), choice)
-            names.setdefault(f"={as_phrase(name)}", choice)  # `glasses` beside `glass`.
+            names.setdefault(f"={as_phrase(name)}", choice)  # An exact spelling wins, so `glasses` is not `glass`.
 
     queries, complaints = {}, []
     for piece in _pieces(text, names):
@@ -64,7 +64,7 @@ def _match(piece: str, names: dict[str, _Choice]) -> tuple[tuple[str, ...], _Cho
             return (_words(phrase),), choice
     padded = f" {_singular(piece)} "
     spans = [(start, start + len(name) + 1, name) for name in names if (start := padded.find(f" {name} ")) >= 0]
-    # The subject is the first label that qualifies no other: `man` in `man with dog`, `bowl` in `dog bowl`.
+    # Take the first label that is not directly followed by another: `man` in `man with dog`, `bowl` in `dog bowl`.
     subjects = [(start, -end, name) for start, end, name in spans if all(other != end for other, *_ in spans)]
     return ((_words(piece),), names[min(subjects)[2]]) if subjects and ":" not in piece else None
 
@@ -74,7 +74,7 @@ def _words(text: str) -> str:
 
 
 def _singular(text: str) -> str:
-    """Not always a word, but the same for `box` and `boxes`, `puppy` and `puppies`, or `knife` and `knives`."""
+    """A stem that singular and plural share, as for `box` and `boxes` or `knife` and `knives`. It may not be a word."""
     words = _words(text)
     for ending, stem in (
         ("ies?", "y"),

@@ -22,7 +22,7 @@ from backend.projects.evaluation.tuning import Proposal, compare, propose
 from backend.retrying import retry_during_outage
 from model_adapters.names import ModelPair
 
-_FLOOR = 0.2  # Of the detector's default threshold. Guesses down to this are scored.
+_FLOOR = 0.2  # Guesses are scored down to this share of the detector's default threshold.
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def propose(curve: Curve, current: float, among: _Marks) -> Proposal:
 
 
 def compare(curves: Mapping[str, Curve], current: Mapping[str, float], sample_count: int) -> Comparison:
-    """Each fold is scored with what `propose`, its own check included, makes of the other folds."""
+    """Cross-validate: score each fold with the thresholds that `propose` chooses from the other folds."""
     everything, typical = np.ones(sample_count, bool), float(np.median(list(current.values())))
     now = single = per_label = Counts()
     for fold in _folds(everything):

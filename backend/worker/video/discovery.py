@@ -62,7 +62,7 @@ def discover(follower: Follower, find_in: Callable[[Image], list[Found]]) -> Gen
 
 
 def _back_to_entry(follower: Follower, tracklets: list[Tracklet], start: int) -> Iterator[None]:
-    """An object may have been in view before the detector saw it."""
+    """Track backwards until each object is out of view, since it may have been there before it was detected."""
     if not tracklets or start == 1:
         return
     for frame in follower.video.frames_backwards([start, *reversed(range(1, start, follower.stride))], follower.rate):
@@ -86,7 +86,10 @@ def _boxes(one: _Object) -> dict[int, Box | None]:
 
 
 def _without_doubles(objects: list[_Object]) -> list[_Object]:
-    """An object that is detected while its track has lost it gets a second track, until the first finds it again."""
+    """Merge the tracks that follow the same object.
+
+    An object gets a second track if it is detected while the first has lost it, and the first may find it again.
+    """
     kept: list[_Object] = []
     for one in objects:
         own = {frame: box for frame, box in _boxes(one).items() if box}

@@ -20,7 +20,7 @@ class _Stretch:
 
     @property
     def is_settled(self) -> bool:
-        """Finished by an earlier trigger. A correction that cuts it shorter does not open it again."""
+        """Whether an earlier trigger has finished it. It stays finished when a new keyframe makes it shorter."""
         done = self.prompt.followed_to
         return self.end in done if self.tracklet.direction < 0 else self.end <= max(done, default=0)
 
@@ -65,7 +65,7 @@ class PromptedTrack:
         return len(self._kept) < len(self._track.sequence)
 
     def so_far(self) -> Track:
-        """Earlier keyframes stay wherever tracking has not yet replaced them."""
+        """The track with all that has been tracked by now. Elsewhere it keeps the keyframes that it came with."""
         sequence = {keyframe.frame: keyframe for keyframe in self._kept}
         for stretch in self._stretches:
             if not stretch.is_settled:
@@ -77,7 +77,10 @@ class PromptedTrack:
 
 
 def to_answer(tracks: list[PromptedTrack], *, may_mix_labels: bool) -> list[PromptedTrack]:
-    """The tracks that a trigger may be meant for, the latest drawn first. Sending another back could undo edits."""
+    """The tracks that have work left, the latest drawn first.
+
+    Finished tracks are left out, because a reply overwrites any edits that were made while it was awaited.
+    """
     wanted = [track for track in tracks if track.ends] or [track for track in tracks if track.is_cut]
     if not may_mix_labels and len({track.labels for track in wanted}) > 1:
         raise InputError(
