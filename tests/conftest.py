@@ -14,6 +14,9 @@ from tests.support.stand_ins import StandInBackend
 # Started in the background, pytest ignores Ctrl-C, and so would the processes that tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Otherwise each of the many processes that tests start would compile every module again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     # The test processes fill the cores between them. Threads that wait for each other would only waste those.
     os.environ["OMP_NUM_THREADS"] = "1"

@@ -28,12 +28,14 @@ def prepare_for_torch() -> None:
 
 
 def sleep_between_operators() -> None:
-    """Make torch's idle threads sleep instead of spinning. Call this before torch is imported.
+    """Make torch's idle threads go to sleep soon, instead of spinning. Call this before torch is imported.
 
-    It adds a millisecond or two to a mask. In return the cores are free as soon as the worker pauses for a click, and
-    beside two busy programs a model takes twice its time instead of three times.
+    Then the cores are free when the worker pauses for a click, and beside two busy programs a model takes twice its
+    time instead of three or four times.
     """
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # With GNU OpenMP they still spin for under a millisecond, which saves waking them for the next operator.
+    os.environ.setdefault("GOMP_SPINCOUNT", "30000")
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
