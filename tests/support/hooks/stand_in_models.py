@@ -27,14 +27,15 @@ _SAME_COLOUR = 100
 
 
 def marked(image, mark):
+    """In one pixel, which is too little for the detector to take for an object."""
     image = image.copy()
-    image.paste((0, 1, mark), (0, 0, 4, 4))
+    image.putpixel((0, 0), (mark // 256, 1, mark % 256))
     return image
 
 
 def mark_of(image):
-    *flag, mark = image.getpixel((0, 0))
-    return mark if flag == [0, 1] else 0
+    high, flag, low = image.getpixel((0, 0))
+    return high * 256 + low if flag == 1 else 0
 
 
 def _note(call, mark):
