@@ -202,3 +202,8 @@ def test_work_that_is_dropped_lets_go_of_its_image_without_the_garbage_collector
         wait_for(lambda: not images, 5, every_s=0.01)
     finally:
         gc.enable()
+
+
+def test_lanes_with_equally_urgent_work_take_the_cores_in_turn(tmp_path):
+    with another_worker(tmp_path / "cores", Lane.INTERACTIVE, Urgency.AHEAD):
+        assert CpuSharing(tmp_path / "cores", Lane.BATCH).must_wait(Urgency.AHEAD)

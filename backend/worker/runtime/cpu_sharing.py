@@ -21,10 +21,13 @@ _THEN_RUN_IN_THE_BACKGROUND_S = 0.15
 
 def rank_of(lane: Lane, urgency: Urgency) -> int:
     """A lower rank gets the cores first."""
-    if urgency > Urgency.NOW:
-        return {Urgency.SOON: 2, Urgency.AHEAD: 4, Urgency.BULK: 5}[urgency]
-    # A click takes a moment, an opened task a second or two, and tracking a minute.
-    return {Lane.INTERACTIVE: 0, Lane.BATCH: 1, Lane.VIDEO: 3}[lane]
+    if urgency <= Urgency.NOW:
+        # A click takes a moment, an opened task a second or two, and tracking a minute.
+        return {Lane.INTERACTIVE: 0, Lane.BATCH: 1, Lane.VIDEO: 3}[lane]
+    if urgency == Urgency.SOON:
+        return 2
+    # No two lanes share a rank, because two models that each use every core are slower together than in turn.
+    return {Urgency.AHEAD: 4, Urgency.BULK: 7}[urgency] + list(Lane).index(lane)
 
 
 class CpuSharing:
